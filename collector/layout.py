@@ -1,0 +1,171 @@
+"""Every object key, written and parsed. Keys are relative to the store's root prefix."""
+
+import hashlib
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+MARKERS = "cluster-metadata/"
+HISTORY = "cluster-history/"
+SNAPSHOTS = "fetched_endpoints"
+LOGS = "logs"
+MANIFEST = "manifest.json"
+
+# A stream is a folder of JSON-lines objects below a node.
+NODE_EVENTS = "node_events"
+JOB_EVENTS = "job_events"
+REJECTED = "rejected"
+METRICS = "metrics"
+
+_COMPONENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_SESSION_TIME = re.compile(r"session_(\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d{6})")
+_SEGMENT = re.compile(r".*-\d{4}-\d\d-\d\d-\d\d(-\d+)?(\.jsonl)?(\.gz)?")
+_BACKUP = re.compile(r"(.+\.(?:out|err|log))\.[1-9]\d*", re.DOTALL)
+_GENERATION = re.compile(r"(.+)\.rotated\.(\d+)-(\d+)(\.[a-z]+)", re.DOTALL)
+# Not valid in XML listings or UTF-8, or taken for a separator by some stores.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff\ufffe\uffff]")
+_MAX_NAME_BYTES = 255
+_MAX_LOG_PATH_BYTES = 512
+
+
+def is_component(text: str) -> bool:
+    """Whether the text is safe as one level of a key or of a local path."""
+    return _COMPONENT.fullmatch(text) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    namespace: str
+    name: str
+    owner_kind: str = ""  # "rayjob", "rayservice" or empty
+    owner_name: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.owner_kind or "raycluster"
+
+    @property
+    def parts(self) -> list[str]:
+        return [part for part in (self.namespace, self.owner_name, self.name) if part]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionKeys:
+    """The keys of one session of one cluster."""
+
+    cluster: Cluster
+    name: str
+
+    @property
+    def marker(self) -> str:
+        return f"{MARKERS}{self.cluster.kind}/{'_'.join(self.cluster.parts)}/{self.name}"
+
+    @property
+    def prefix(self) -> str:
+        return f"{HISTORY}{self.cluster.kind}/{'/'.join(self.cluster.parts)}/{self.name}/"
+
+    @property
+    def snapshots(self) -> str:
+        return f"{self.prefix}{SNAPSHOTS}/"
+
+    def snapshot(self, uri: str) -> str:
+        return self.snapshots + snapshot_name(uri)
+
+    def manifest(self, node: str) -> str:
+        return f"{self.prefix}{node}/{MANIFEST}"
+
+    def folder(self, node: str, name: str) -> str:
+        """The prefix of a node's logs or of one of its streams."""
+        return f"{self.prefix}{node}/{name}/"
+
+    def log(self, node: str, path: str) -> str:
+        return self.folder(node, LOGS) + log_name(path)
+
+    def segment(self, node: str, stream: str, created_ns: int, *, gzip: bool) -> str:
+        hour = datetime.fromtimestamp(created_ns // 10**9, UTC).strftime("%Y-%m-%d-%H")
+        suffix = ".jsonl.gz" if gzip else ".jsonl"
+        return f"{self.folder(node, stream)}{node}-{hour}-{created_ns}{suffix}"
+
+
+def parse_marker(key: str) -> SessionKeys | None:
+    """The session that a marker announces, or None for any other key."""
+    levels = key.split("/")
+    if len(levels) != 4 or f"{levels[0]}/" != MARKERS:
+        return None
+    _, kind, names, session = levels
+    parts = names.split("_")
+    if not is_component(session) or any(part in ("", ".", "..") for part in parts):
+        return None
+    if kind == "raycluster" and len(parts) == 2:
+        return SessionKeys(Cluster(*parts), session)
+    if kind in ("rayjob", "rayservice") and len(parts) == 3:
+        return SessionKeys(Cluster(parts[0], parts[2], kind, parts[1]), session)
+    return None
+
+
+def session_start(name: str) -> datetime | None:
+    """The time in a session's name. Ray writes the head's local time; this reads it as UTC."""
+    match = _SESSION_TIME.match(name)
+    if match is None:
+        return None
+    try:
+        return datetime.strptime(match[1], "%Y-%m-%d_%H-%M-%S_%f").replace(tzinfo=UTC)
+    except ValueError:
+        return None
+
+
+def job_stream(job: str) -> str:
+    return f"{JOB_EVENTS}/{job}"
+
+
+def is_segment(key: str) -> bool:
+    """Whether the key is named like a stream's object, ours or KubeRay's."""
+    return _SEGMENT.fullmatch(key) is not None
+
+
+def snapshot_name(uri: str) -> str:
+    return "restful__" + uri.strip("/").replace("/", "__")
+
+
+def rotated_from(path: str) -> str | None:
+    """`raylet.out` for the backup `raylet.out.2`; None for a file that is no backup."""
+    match = _BACKUP.fullmatch(path)
+    return match[1] if match else None
+
+
+def generation_name(path: str, mtime_ns: int, inode: int) -> str:
+    """The lasting name of a rotated generation of the log at `path`."""
+    stem, _, extension = path.rpartition(".")
+    return f"{stem}.rotated.{mtime_ns}-{inode}.{extension}"
+
+
+def parse_generation(name: str) -> tuple[str, int, int] | None:
+    """The inverse of `generation_name`."""
+    match = _GENERATION.fullmatch(name)
+    return (match[1] + match[4], int(match[2]), int(match[3])) if match else None
+
+
+def log_name(path: str) -> str:
+    """The path as every store can hold it. Ordinary paths come back unchanged."""
+    *folders, file = path.split("/")
+    # KubeRay's newer reader would prefer `<file>.chunks/` to the file itself.
+    levels = [_tagged(f, f) if f.endswith(".chunks") else _level(f) for f in folders]
+    name = "/".join([*levels, _level(file)])
+    if len(name.encode()) > _MAX_LOG_PATH_BYTES:
+        return _tagged(posixpath.basename(name), path)
+    return name
+
+
+def _level(name: str) -> str:
+    # Azure drops a trailing dot.
+    if _UNSAFE.search(name) or name.endswith(".") or len(name.encode()) > _MAX_NAME_BYTES:
+        return _tagged(name, name)
+    return name
+
+
+def _tagged(name: str, original: str) -> str:
+    """A safe, short form of the name. The digest keeps different originals apart."""
+    readable = _UNSAFE.sub("_", name).encode()[:200].decode(errors="ignore")
+    return f"{readable}~{hashlib.sha256(os.fsencode(original)).hexdigest()[:12]}"

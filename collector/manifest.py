@@ -1,0 +1,49 @@
+"""A node's `manifest.json`: how its collection went, and how it ended."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+FORMAT_VERSION = 1
+HEARTBEAT_SECONDS = 60
+
+State = Literal["running", "complete", "incomplete"]
+RayletState = Literal["alive", "gone", "unknown"]
+
+
+class Loss(msgspec.Struct):
+    """Data that is not in the store. Repeats of one kind and subject are added up."""
+
+    kind: str
+    what: str
+    first_at: datetime
+    last_at: datetime
+    count: int = 0
+    bytes: int = 0
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    session: str
+    node_id: str
+    role: Literal["head", "worker"]
+    # `running` with an old heartbeat means that the node, or its collector, was killed.
+    state: State = "running"
+    raylet: RayletState = "unknown"
+    versions: dict[str, str] = {}
+    started_at: datetime
+    heartbeat_at: datetime
+    last_data_at: datetime | None = None
+    ended_at: datetime | None = None
+    counts: dict[str, int] = {}
+    losses: list[Loss] = []
+
+
+def encode(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+
+
+def decode(data: bytes) -> Manifest:
+    """Raises `msgspec.DecodeError` for anything but a manifest."""
+    return msgspec.json.decode(data, type=Manifest)

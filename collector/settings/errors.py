@@ -1,0 +1,2 @@
+class SettingsError(Exception):
+    """A setting that cannot be guessed is missing or wrong. The message is one line."""

@@ -1,0 +1,74 @@
+"""Starting, awaiting and ending the processes that tests own."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+
+import psutil
+import pytest
+
+OFFLINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "MINIO_UPDATE": "off",
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, what, timeout=60):
+    """The first true result of `condition`. The timeout ends a hang; it measures nothing."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+    return result
+
+
+def missing(tool):
+    """Skip for want of a tool, except in CI, which must have them all."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{tool} is not installed, and CI needs it")
+    pytest.skip(f"{tool} is not installed")
+
+
+@contextlib.contextmanager
+def running(command, log, env=None, **options):
+    """A process that writes to the file `log`, and is killed with its children on leaving."""
+    with open(log, "ab") as output:
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            env={**os.environ, **OFFLINE} if env is None else env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        yield process
+    finally:
+        kill_tree(process)
+
+
+def kill_tree(process):
+    if process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
