@@ -1,0 +1,115 @@
+"""What all remote stores share: keys, quick retries, bounded clean-up and safe messages."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import tenacity
+
+from collector.settings import SettingsError
+from collector.stores.base import Refused, StoreError
+
+_T = TypeVar("_T")
+
+# Clean-up also runs after cancellation, so this is how far a shutdown can overrun.
+CLEANUP_SECONDS = 2.0
+RETRY_SECONDS = 0.2
+_ATTEMPTS = 4
+_SECRET_NAME = re.compile(r"(?:AWS|AZURE|ALIBABA|OSS).*(?:SECRET|TOKEN|KEY|KEY_ID|PASSWORD)$")
+_SECRET_TEXT = re.compile(r"(?i)(?<=sig=)[^&\s'\"]+|(?<=://)[^/\s@]+(?=@)|eyJ[\w-]{8,}[\w.-]*")
+
+
+class Blip(StoreError):
+    """A quick failure that is often gone a moment later: a reset, a 5xx, throttling."""
+
+
+class Keys:
+    """Maps keys to and from object names, which start with the root prefix."""
+
+    def __init__(self, root: str) -> None:
+        self._root = f"{root}/" if root else ""
+
+    def name(self, key: str) -> str:
+        name = self._root + key
+        try:
+            size = len(name.encode())
+        except UnicodeEncodeError:
+            raise Refused(f"{key!r} is not valid UTF-8") from None
+        # Servers and proxies resolve dot segments, which would lead out of the root.
+        if "\0" in key or any(level in ("", ".", "..") for level in key.split("/")):
+            raise Refused(f"{key!r} is not a valid key")
+        if size > 1024:
+            raise Refused(f"{key[:80]!r}... is too long for a key", hint="shorten STORAGE_ROOT_DIR")
+        return name
+
+    def prefix(self, prefix: str) -> str:
+        return self.name(prefix.removesuffix("/")) + "/" if prefix else self._root
+
+    def key(self, name: str) -> str:
+        return name.removeprefix(self._root)
+
+    def location(self, scheme: str, bucket: str) -> str:
+        return f"{scheme}://{bucket}/{self._root}".removesuffix("/")
+
+
+async def with_retries(request: Callable[[], Awaitable[_T]]) -> _T:
+    """For one step of a long upload, which would otherwise start again from its first byte."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Blip),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_exponential(RETRY_SECONDS) + tenacity.wait_random(0, RETRY_SECONDS),
+        reraise=True,
+    )
+
+    async def attempt() -> _T:
+        return await request()
+
+    return await retrying(attempt)
+
+
+@contextlib.asynccontextmanager
+async def briefly() -> AsyncIterator[None]:
+    """Bounds clean-up, and keeps its failure from hiding the error that led to it."""
+    with contextlib.suppress(StoreError, TimeoutError):
+        async with asyncio.timeout(CLEANUP_SECONDS):
+            yield
+
+
+def spans(start: int, end: int, size: int) -> list[tuple[int, int]]:
+    return [(offset, min(offset + size, end)) for offset in range(start, end, size)]
+
+
+def scrub(text: object) -> str:
+    """One short line of what a server or a library said, less any credential that it echoes."""
+    line = str(text)
+    for name, value in os.environ.items():
+        if len(value.strip()) >= 8 and _SECRET_NAME.match(name):
+            line = line.replace(value.strip(), "***")
+    return " ".join(_SECRET_TEXT.sub("***", line).split())[:400]
+
+
+def endpoint_url(text: str, variable: str, *, scheme: str = "https") -> str:
+    """A checked URL with no trailing slash. The error leaves out the text: it may hold a secret."""
+    url = text if "://" in text else f"{scheme}://{text}"
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s?#@]", url):
+        raise SettingsError(f"{variable}: expected a URL or host:port, with no user or query")
+    return url.rstrip("/")
+
+
+def bucket_name(name: str, variable: str) -> str:
+    if not name:
+        raise SettingsError(f"{variable} must be set")
+    if not re.fullmatch(r"[A-Za-z0-9$][A-Za-z0-9._-]{0,254}", name):
+        raise SettingsError(
+            f"{variable}={name!r}: expected a bare name; a prefix goes in STORAGE_ROOT_DIR"
+        )
+    return name

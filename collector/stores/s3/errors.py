@@ -1,0 +1,105 @@
+"""Turns S3's error codes into the contract's errors, with hints."""
+
+from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
+from collector.stores.remote import Blip, scrub
+from collector.stores.s3.target import Target
+
+
+class NoBucket(NotFound):
+    pass
+
+
+class BadCredentials(Denied):
+    """Loading credentials again may help, which it does not for a missing permission."""
+
+
+class Unsupported(StoreError):
+    """The server does not take this request in this form."""
+
+
+_BAD_CREDENTIALS = {
+    "ExpiredToken",
+    "InvalidAccessKeyId",
+    "InvalidSecurityToken",
+    "InvalidToken",
+    "InvalidTokenId",
+    "SecurityTokenExpired",
+    "SignatureDoesNotMatch",
+    "TokenRefreshRequired",
+}
+_BAD_OBJECT = {
+    "EntityTooLarge",
+    "InvalidObjectName",
+    "InvalidURI",
+    "KeyTooLongError",
+    "XMinioInvalidObjectName",
+    "XMinioInvalidResourceName",
+    "XMinioObjectExistsAsDirectory",
+    "XMinioParentIsObject",
+}
+_WRONG_REGION = {
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+    "InvalidLocationConstraint",
+    "InvalidRegion",
+    "PermanentRedirect",
+}
+_BRIEF = {"InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
+# Operation: its permission at AWS, and at Alibaba Cloud. The rest need PutObject.
+_PERMISSIONS = {
+    "AbortMultipartUpload": ("AbortMultipartUpload", "AbortMultipartUpload"),
+    "CreateBucket": ("CreateBucket", "PutBucket"),
+    "DeleteObject": ("DeleteObject", "DeleteObject"),
+    "GetObject": ("GetObject", "GetObject"),
+    "HeadObject": ("GetObject", "GetObject"),
+    "ListMultipartUploads": ("ListBucketMultipartUploads", "ListMultipartUploads"),
+    "ListObjectsV2": ("ListBucket", "ListObjects"),
+    "UploadPartCopy": ("GetObject", "GetObject"),
+}
+
+
+def explain(target: Target, op: str, status: int, code: str, said: str) -> StoreError:
+    kind, hint = _classify(target, op, status, code)
+    if kind is Denied and "kms:" in said.lower():
+        hint = "grant kms:GenerateDataKey and kms:Decrypt on the bucket's key"
+    return kind(scrub(f"{code or status}: {said}"), op=op, hint=hint)
+
+
+def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[StoreError], str]:
+    vendor = target.vendor
+    if code in _BAD_CREDENTIALS or status == 401:
+        return BadCredentials, target.credentials_hint
+    if code == "RequestTimeTooSkewed":
+        return StoreError, "correct the node's clock"
+    if code in _WRONG_REGION or status in (301, 302, 307):
+        return StoreError, f"set {vendor}_REGION and {vendor}_ENDPOINT to the bucket's"
+    if status == 403:
+        return Denied, _permission_hint(target, op)
+    if code == "NoSuchBucket":
+        return NoBucket, f"create the bucket {target.bucket}, or correct {vendor}_BUCKET"
+    if code == "InvalidBucketName":
+        return StoreError, f"correct {vendor}_BUCKET"
+    if code == "NoSuchUpload":
+        return Conflict, "check that only one collector writes this node's objects"
+    if code == "NoSuchKey" or (status == 404 and op in ("HeadObject", "GetObject")):
+        return NotFound, ""
+    if status in (412, 416):
+        return Conflict, ""
+    if code in _BAD_OBJECT:
+        return Refused, "the store does not take this name or size"
+    if status == 507 or "Quota" in code:
+        return StoreError, "free some space in the store, or raise the bucket's quota"
+    if code in _BRIEF or status in (408, 429) or (status >= 500 and status != 501):
+        return Blip, "the store is overloaded or failing; check its health"
+    return Unsupported if status in (400, 405, 501) else StoreError, target.address_hint
+
+
+def _permission_hint(target: Target, op: str) -> str:
+    aws, oss = _PERMISSIONS.get(op, ("PutObject", "PutObject"))
+    permission = f"s3:{aws}" if target.vendor == "S3" else f"oss:{oss}"
+    hint = f"grant {permission} on {target.bucket} to the pod's role"
+    if op == "CreateBucket":
+        return f"create the bucket, correct {target.vendor}_BUCKET, or {hint}"
+    if op in ("HeadObject", "GetObject") and target.vendor == "S3":
+        return f"{hint}; without s3:ListBucket, a missing object is denied too"
+    return hint

@@ -1,0 +1,30 @@
+"""Where an S3 client sends its requests, and the words for what can go wrong there."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class AccessKey:
+    access_key: str
+    secret_key: str
+    token: str | None
+    expires: float  # Unix seconds
+
+
+@dataclass(frozen=True)
+class Target:
+    bucket: str
+    endpoint: str | None
+    region: str
+    addressing: Literal["auto", "path", "virtual"]
+    # The prefix of this vendor's variables and, in lower case, of its permissions and URLs.
+    vendor: str = "S3"
+    address_hint: str = "check S3_ENDPOINT, S3DISABLE_SSL, S3FORCE_PATH_STYLE and the network"
+    credentials_hint: str = (
+        "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the service account's role "
+        "(AWS_ROLE_ARN, AWS_WEB_IDENTITY_TOKEN_FILE)"
+    )
+    # Replaces AWS's default chain. It is asked again when its key expires or is rejected.
+    credentials: Callable[[], Awaitable[AccessKey]] | None = None

@@ -1,0 +1,175 @@
+"""HTTP for all remote stores: bodies are streamed, and only a lack of progress ends a request."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+
+import aiohttp
+from yarl import URL
+
+from collector.stores.base import Body, StoreError
+from collector.stores.remote import Blip, scrub
+
+STALL_SECONDS = 25.0
+# The mirror makes up to 32 calls at once, and clean-up must not queue behind them.
+_CONNECTIONS = 64
+_CHUNK_BYTES = 256 * 1024
+_WRITE_BYTES = 64 * 1024
+
+
+class Slice:
+    """A range of a body, read as it is sent. `failure` is what reading it raised."""
+
+    def __init__(self, body: Body, start: int = 0, end: int | None = None) -> None:
+        self._body = body
+        self._start = start
+        self._end = body.size if end is None else end
+        self.size = self._end - start
+        self.failure: Exception | None = None
+
+    def chunk(self, offset: int = 0) -> bytes:
+        start = self._start + offset
+        try:
+            return self._body.read(start, min(start + _CHUNK_BYTES, self._end))
+        except Exception as error:
+            self.failure = error
+            raise
+
+    async def stream(self, progress: Callable[[], None]) -> AsyncIterator[memoryview]:
+        for offset in range(0, self.size, _CHUNK_BYTES):
+            chunk = memoryview(self.chunk(offset))
+            for start in range(0, len(chunk), _WRITE_BYTES):
+                yield chunk[start : start + _WRITE_BYTES]
+                progress()
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def part(self, start: int, end: int | None) -> bytes:
+        """The answer to a range request, also from a server that ignores ranges."""
+        return self.body if self.status == 206 else self.body[start:end]
+
+
+def byte_range(start: int, end: int | None) -> str:
+    return f"bytes={start}-{'' if end is None else end - 1}"
+
+
+class Transport:
+    """`hint` names the settings that decide where requests go."""
+
+    def __init__(self, hint: str, ca_bundle: str | None = None) -> None:
+        self._hint = hint
+        self._ca_bundle = ca_bundle
+        self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[tuple[str, str], str | None] = {}
+
+    async def send(
+        self,
+        op: str,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: Slice | bytes = b"",
+        work_seconds: float = 0,
+    ) -> Response:
+        """Any answer, whatever its status. `work_seconds` is time for work on the server."""
+        target = URL(url, encoded=True)
+        patience = STALL_SECONDS + work_seconds
+        loop = asyncio.get_running_loop()
+        waiting = True
+
+        def progress() -> None:
+            # aiohttp's writer is a task of its own, and can outlive an early answer.
+            if waiting and not watchdog.expired():
+                watchdog.reschedule(loop.time() + patience)
+
+        try:
+            async with asyncio.timeout(patience) as watchdog:
+                data: bytes | AsyncIterator[memoryview]
+                if isinstance(body, Slice):
+                    headers = {**headers, "Content-Length": str(body.size)}
+                    data = body.chunk() if body.size <= _WRITE_BYTES else body.stream(progress)
+                else:
+                    data = body
+                async with self._open().request(
+                    method,
+                    target,
+                    headers=headers,
+                    data=data or None,
+                    proxy=self._proxy(target),
+                    allow_redirects=False,
+                ) as answer:
+                    chunks = []
+                    while chunk := await answer.content.readany():
+                        chunks.append(chunk)
+                        progress()
+                    return Response(answer.status, answer.headers, b"".join(chunks))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if not (isinstance(body, Slice) and body.failure):
+                raise self._explain(error, op, target, patience) from None
+            failure = body.failure
+        finally:
+            waiting = False
+        raise failure
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(
+                limit=_CONNECTIONS,
+                # S3 drops a connection that has been idle for 20 s.
+                keepalive_timeout=15,
+                socket_factory=_socket,
+                ssl=ssl.create_default_context(cafile=self._ca_bundle) if self._ca_bundle else True,
+            )
+            self._session = aiohttp.ClientSession(
+                connector=connector,
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                skip_auto_headers=("Content-Type", "Accept-Encoding"),
+            )
+        return self._session
+
+    def _proxy(self, url: URL) -> str | None:
+        # aiohttp's own `trust_env` looks this up in a thread, for every request.
+        place = url.scheme, url.raw_authority
+        if place not in self._proxies:
+            proxy = urllib.request.getproxies().get(url.scheme)
+            if not proxy or urllib.request.proxy_bypass(url.raw_authority):
+                self._proxies[place] = None
+            else:
+                self._proxies[place] = proxy if "://" in proxy else f"http://{proxy}"
+        return self._proxies[place]
+
+    def _explain(self, error: Exception, op: str, url: URL, patience: float) -> StoreError:
+        place = url.raw_authority
+        if isinstance(error, TimeoutError):
+            return StoreError(f"{place} made no progress for {patience:g}s", op=op, hint=self._hint)
+        # The text of a ClientResponseError holds the URL, and so any signature in it.
+        said = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+        message = f"{place}: {scrub(said) or type(error).__name__}"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            hint = "name a file with the server's certificate authority in SSL_CERT_FILE"
+            return StoreError(message, op=op, hint=hint)
+        return Blip(message, op=op, hint=self._hint)
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    # Else the kernel takes megabytes at once, and sending them slowly looks like a hang.
+    with contextlib.suppress(AttributeError, OSError):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _WRITE_BYTES)
+    return sock
