@@ -1,0 +1,35 @@
+# Wraps the cluster in a RayJob, and tells the collectors their owner.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+components:
+  - ../raycluster
+patches:
+  - target: {kind: RayCluster}
+    options: {allowKindChange: true}
+    patch: |
+      - {op: replace, path: /kind, value: RayJob}
+      - {op: move, from: /spec, path: /cluster}
+      - op: add
+        path: /spec
+        value:
+          entrypoint: >-
+            python -c "import ray; print(ray.get(ray.remote(lambda: 6 * 7).remote()))"
+          shutdownAfterJobFinishes: true
+          # Ray never flushes its last second of events, and the dashboard is polled every 30 s.
+          ttlSecondsAfterFinished: 35
+      - {op: move, from: /cluster, path: /spec/rayClusterSpec}
+replacements:
+  - source: {kind: RayJob, fieldPath: kind}
+    targets:
+      - select: {kind: RayJob}
+        fieldPaths:
+          - spec.rayClusterSpec.headGroupSpec.template.metadata.annotations.ray-history-owner-kind
+          - spec.rayClusterSpec.workerGroupSpecs.*.template.metadata.annotations.ray-history-owner-kind
+        options: {create: true}
+  - source: {kind: RayJob, fieldPath: metadata.name}
+    targets:
+      - select: {kind: RayJob}
+        fieldPaths:
+          - spec.rayClusterSpec.headGroupSpec.template.metadata.annotations.ray-history-owner-name
+          - spec.rayClusterSpec.workerGroupSpecs.*.template.metadata.annotations.ray-history-owner-name
+        options: {create: true}

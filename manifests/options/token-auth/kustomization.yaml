@@ -1,0 +1,28 @@
+# Ray's token auth. The Secret is yours to make, since the one that KubeRay would make is named
+# after the cluster, and a RayJob's cluster has a random name:
+#   kubectl create secret generic ray-auth --from-literal=auth_token="$(openssl rand -hex 32)"
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: RayCluster}
+    patch: |
+      - op: add
+        path: /spec/authOptions
+        value: {mode: token, secretName: ray-auth}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: ray-pod}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: ray
+                env:
+                  - {name: RAY_AUTH_MODE, value: token}
+              - name: collector
+                env:
+                  - {name: RAY_AUTH_MODE, value: token}
+                  - name: RAY_AUTH_TOKEN
+                    valueFrom:
+                      secretKeyRef: {name: ray-auth, key: auth_token}

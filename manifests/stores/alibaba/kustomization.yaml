@@ -1,0 +1,30 @@
+# OSS, through RRSA and ack-pod-identity-webhook. Set the bucket, region and role.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: ray-pod|ray-history-replay}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: any}
+      spec:
+        template:
+          metadata:
+            labels:
+              pod-identity.alibabacloud.com/injection: "on"
+          spec:
+            containers:
+              - name: collector
+                env:
+                  - {name: STORAGE_BACKEND, value: aliyunoss}
+                  - {name: OSS_BUCKET, value: my-ray-history}
+                  - {name: OSS_ENDPOINT, value: oss-cn-hangzhou-internal.aliyuncs.com}
+                  - {name: OSS_REGION, value: cn-hangzhou}
+  - target: {kind: ServiceAccount, name: ray-history.*}
+    patch: |
+      apiVersion: v1
+      kind: ServiceAccount
+      metadata:
+        name: any
+        annotations:
+          pod-identity.alibabacloud.com/role-name: ray-history

@@ -1,0 +1,26 @@
+# S3, through IAM roles for service accounts (IRSA). Set the bucket, region and role.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: ray-pod|ray-history-replay}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: any}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: collector
+                env:
+                  - {name: STORAGE_BACKEND, value: s3}
+                  - {name: S3_BUCKET, value: my-ray-history}
+                  - {name: S3_REGION, value: us-east-1}
+  - target: {kind: ServiceAccount, name: ray-history.*}
+    patch: |
+      apiVersion: v1
+      kind: ServiceAccount
+      metadata:
+        name: any
+        annotations:
+          eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/ray-history

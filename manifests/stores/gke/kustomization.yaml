@@ -1,0 +1,25 @@
+# GCS, through Workload Identity Federation for GKE. Set the bucket and service account.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: ray-pod|ray-history-replay}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: any}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: collector
+                env:
+                  - {name: STORAGE_BACKEND, value: gcs}
+                  - {name: GCS_BUCKET, value: my-ray-history}
+  - target: {kind: ServiceAccount, name: ray-history.*}
+    patch: |
+      apiVersion: v1
+      kind: ServiceAccount
+      metadata:
+        name: any
+        annotations:
+          iam.gke.io/gcp-service-account: ray-history@my-project.iam.gserviceaccount.com

@@ -1,0 +1,26 @@
+# The trial MinIO of ../../minio, in the same namespace.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: ray-pod|ray-history-replay}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: any}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: collector
+                env:
+                  - {name: STORAGE_BACKEND, value: s3}
+                  - {name: S3_BUCKET, value: ray-history}
+                  - {name: S3_ENDPOINT, value: "http://minio:9000"}
+                  - {name: S3_REGION, value: us-east-1}
+                  - {name: S3FORCE_PATH_STYLE, value: "true"}
+                  - name: AWS_ACCESS_KEY_ID
+                    valueFrom:
+                      secretKeyRef: {name: minio, key: MINIO_ROOT_USER}
+                  - name: AWS_SECRET_ACCESS_KEY
+                    valueFrom:
+                      secretKeyRef: {name: minio, key: MINIO_ROOT_PASSWORD}
