@@ -1,0 +1,1 @@
+"""Ray's pushed events, as pure functions of bytes."""
