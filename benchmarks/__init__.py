@@ -1,0 +1,1 @@
+"""Benchmarks and soaks: real processes against MinIO. They need Linux, and are not tests."""

@@ -1,0 +1,119 @@
+"""One run's bucket, and the checks that everything sent is in it."""
+
+import contextlib
+import gzip
+import hashlib
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmarks.events import SECRET, Series, number_of
+from benchmarks.process import RunFailed
+from collector import layout
+from tests.support.s3 import S3Server
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    event_id: str
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Bucket:
+    def __init__(self, server: S3Server) -> None:
+        self.name = f"bench-{uuid.uuid4().hex[:12]}"
+        self._client = server.client()
+        self._client.create_bucket(Bucket=self.name)
+
+    def sizes(self) -> dict[str, int]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return {item["Key"]: item["Size"] for page in pages for item in page.get("Contents", [])}
+
+    def log_keys(self) -> dict[str, str]:
+        """The key of each stored log, by its path below the log folder."""
+        parts = (key.partition(f"/{layout.LOGS}/") for key in self.sizes())
+        return {part[2]: "".join(part) for part in parts if part[2]}
+
+    def digest(self, key: str) -> str:
+        digest = hashlib.sha256()
+        for chunk in self._open(key).iter_chunks(1 << 20):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def open_uploads(self) -> int:
+        return len(self._client.list_multipart_uploads(Bucket=self.name).get("Uploads", []))
+
+    def check_logs(self, folder: Path) -> None:
+        keys = self.log_keys()
+        paths = {str(p.relative_to(folder)): p for p in folder.rglob("*") if p.is_file()}
+        wrong = [
+            name
+            for name, path in paths.items()
+            if name not in keys or self.digest(keys[name]) != file_digest(path)
+        ]
+        if wrong:
+            raise RunFailed(f"{len(wrong)} of {len(paths)} logs are missing or differ: {wrong[:3]}")
+
+    def check_events(self, series: Series, count: int, *, redacted: bool, every: int = 101) -> int:
+        """Finds the series' first `count` events, and returns the number of duplicates.
+
+        Every line must be valid JSON, and one in `every` is compared with what was sent.
+        """
+        seen, found = bytearray(count), 0
+        decode = msgspec.json.Decoder(_Event).decode
+        for key, data in self._event_objects():
+            if redacted and SECRET in data:
+                raise RunFailed(f"{key} holds a secret")
+            for line in data.splitlines():
+                try:
+                    number = number_of(decode(line).event_id)
+                except msgspec.DecodeError as error:
+                    raise RunFailed(f"{key} has a broken line: {error}") from None
+                if number is None or number >= count:
+                    continue
+                if number % every == 0 and not _is_intact(line, series.event(number)):
+                    raise RunFailed(f"event {number} is changed in {key}")
+                seen[number] = 1
+                found += 1
+        if lost := seen.count(0):
+            raise RunFailed(f"{lost} of {count} events are missing, from number {seen.index(0)}")
+        return found - count
+
+    def empty(self) -> None:
+        keys = [{"Key": key} for key in self.sizes()]
+        for start in range(0, len(keys), 1000):
+            batch = {"Objects": keys[start : start + 1000], "Quiet": True}
+            self._client.delete_objects(Bucket=self.name, Delete=batch)
+
+    def _event_objects(self) -> Iterator[tuple[str, bytes]]:
+        for key in self.sizes():
+            if {layout.NODE_EVENTS, layout.JOB_EVENTS} & set(key.split("/")) and key[-1] != "/":
+                data = self._open(key).read()
+                try:
+                    yield key, gzip.decompress(data) if key.endswith(".gz") else data
+                except (EOFError, gzip.BadGzipFile) as error:
+                    raise RunFailed(f"{key} is broken: {error}") from None
+
+    def _open(self, key: str) -> Any:
+        return self._client.get_object(Bucket=self.name, Key=key)["Body"]
+
+
+def _is_intact(stored: bytes, sent: bytes) -> bool:
+    # Redaction rewrites an event, and a collector may add fields of its own.
+    wanted: dict[str, Any] = msgspec.json.decode(sent)
+    return SECRET in sent or wanted.items() <= msgspec.json.decode(stored).items()
+
+
+@contextlib.contextmanager
+def fresh_bucket(server: S3Server) -> Iterator[Bucket]:
+    bucket = Bucket(server)
+    try:
+        yield bucket
+    finally:
+        bucket.empty()

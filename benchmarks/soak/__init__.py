@@ -1,0 +1,1 @@
+"""Long runs of the real daemon under load, checked against the store at the end."""

@@ -1,0 +1,103 @@
+"""A busy node: steady events, and logs that grow, rotate, are rewritten and are short-lived."""
+
+import collections
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import logs
+from benchmarks.bucket import Bucket, file_digest
+from benchmarks.events import Sender
+from benchmarks.process import MIB, RunFailed
+from collector import layout
+
+EVENTS_PER_SECOND = 200
+_GROWING = "job-driver-soak.log"
+_ROTATING = "raylet.out"
+_BACKUPS = 5  # Ray's default
+_ROTATION_SECONDS = 20
+_WORKER_SECONDS = 4  # a worker starts this often, and lives twice as long
+
+
+class BusyLogs:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._generations: list[str] = []
+        self._state = (folder / "debug_state.txt").read_text()
+        (folder / "old").mkdir()
+        # Past S3's least part size from the start, so that it grows by multipart uploads.
+        logs.append(folder / _GROWING, 6 * MIB)
+
+    def write(self, second: int) -> None:
+        logs.append(self.folder / _GROWING, 100 * 1024)
+        if second and second % _ROTATION_SECONDS == 0:
+            self._rotate(second)
+        logs.append(self.folder / _ROTATING, 10 * 1024)
+        newest, age = divmod(second, _WORKER_SECONDS)
+        for worker in range(max(0, newest - 1), newest + 1):
+            logs.append(self.folder / logs.worker_log(worker), 512)
+        if age == 0 and newest >= 2:
+            name = logs.worker_log(newest - 2)
+            (self.folder / name).rename(self.folder / "old" / name)
+        if second % 10 == 0:
+            (self.folder / "debug_state.txt").write_text(f"{self._state}Uptime: {second}\n")
+
+    def _rotate(self, second: int) -> None:
+        paths = [self.folder / _ROTATING]
+        paths += [self.folder / f"{_ROTATING}.{n}" for n in range(1, _BACKUPS + 1)]
+        self._generations.append(file_digest(paths[0]))
+        for newer, older in reversed(list(itertools.pairwise(paths))):
+            if newer.exists():
+                newer.replace(older)
+        paths[0].write_text(f"opened in second {second}\n")
+
+    def check(self, bucket: Bucket) -> int:
+        """Finds every log and every rotated generation, byte for byte. Returns their number."""
+        stored = {name: bucket.digest(key) for name, key in bucket.log_keys().items()}
+        files = [p for p in self.folder.rglob("*") if p.is_file()]
+        files = [path for path in files if not layout.rotated_from(path.name)]
+        for path in files:
+            # A moved log may be under either name, but no copy may be stale.
+            names = {path.name, str(path.relative_to(self.folder))}
+            if {stored[name] for name in names if name in stored} != {file_digest(path)}:
+                raise RunFailed(f"{path.relative_to(self.folder)} is missing or differs")
+        found = collections.Counter(d for n, d in stored.items() if layout.parse_generation(n))
+        wanted = collections.Counter(self._generations)
+        if found != wanted:
+            raise RunFailed(
+                f"of {wanted.total()} rotated generations, {(wanted - found).total()} are missing "
+                f"or differ, and {(found - wanted).total()} other copies are stored"
+            )
+        return len(files) + found.total()
+
+
+@contextlib.contextmanager
+def under_load(sender: Sender, busy: BusyLogs) -> Iterator[None]:
+    """Events and logs flow in threads of their own, so that neither waits for the other."""
+    done = threading.Event()
+
+    def each(period: float, step: Callable[[int], object]) -> None:
+        started, count = time.monotonic(), 0
+        while not done.wait(started + count * period - time.monotonic()):
+            step(count)
+            count += 1
+
+    def send(_: int) -> None:
+        size = EVENTS_PER_SECOND // 4
+        while not sender.send(size, size, patience=1) and not done.is_set():
+            pass
+        sender.latencies.clear()
+
+    with ThreadPoolExecutor() as pool:
+        flows: list[Future[None]] = [pool.submit(each, 0.25, send)]
+        flows.append(pool.submit(each, 1, busy.write))
+        try:
+            yield
+        finally:
+            done.set()
+    for flow in flows:
+        flow.result()
