@@ -6,6 +6,7 @@ meet here, the definition carries the name, or else is repeated with it and a la
 """
 
 import base64
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import Protocol
@@ -48,7 +49,9 @@ class Translator:
 
     def __init__(self, session: str, node: str | None, logs: WorkerLogs | None = None) -> None:
         self._session = session
-        self._node = base64.b64encode(bytes.fromhex(node or "")).decode()
+        self._node = ""
+        with contextlib.suppress(ValueError):
+            self._node = base64.b64encode(bytes.fromhex(node or "")).decode()
         self._logs = logs
         self._unnamed = Recent(8 * _MIB)  # attempt: the line with its definition
         self._names = Recent(2 * _MIB)  # task: its name and module
