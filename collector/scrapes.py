@@ -52,6 +52,12 @@ class Family(msgspec.Struct, omit_defaults=True):
     help: str = ""
 
 
+def globs(setting: Iterable[str]) -> list[str]:
+    """What RAY_COLLECTOR_METRICS_MATCH means. The word `default` stands for the default globs."""
+    words = list(setting) or ["default"]
+    return [glob for word in words for glob in (DEFAULT_MATCH if word == "default" else [word])]
+
+
 class Matcher:
     """Globs for family names. A counter matches with or without its `_total`."""
 

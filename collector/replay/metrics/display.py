@@ -1,0 +1,41 @@
+"""Numbers, names and tables for a terminal."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"))
+
+
+def number(value: float) -> str:
+    for size, prefix in _PREFIXES:
+        if size <= abs(value) < size * 1000:
+            return f"{value / size:.4g}{prefix}"
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit, start in ((3600, "h", 7200), (60, "min", 120), (1, "s", 1), (1e-3, "ms", 1e-3)):
+        if seconds >= start and math.isfinite(seconds):
+            return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+    return f"{float(f'{seconds * 1e6:.3g}'):g} µs"
+
+
+def moment(time_ms: int) -> str:
+    """RFC 3339."""
+    whole = datetime.fromtimestamp(time_ms // 1000, UTC)
+    return f"{whole:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03d}Z"
+
+
+def printable(text: str) -> str:
+    """Names come from the cluster's users, and must not steer the terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """Lines of a table. `align` has a `<` or `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip()
+        for row in rows
+    ]
