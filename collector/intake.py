@@ -32,7 +32,7 @@ class Intake:
         self.accept_each(batch.split(body), node)
 
     def accept_each(
-        self, events: Sequence[Raw | bytes], node: str | None = None, origin_ns: int = 0
+        self, events: Sequence[Raw | bytes], node: str | None = None, *, early: bool = False
     ) -> None:
         """Spool events of one line each."""
         self._spool.require_room()
@@ -41,7 +41,7 @@ class Intake:
         for start in range(0, len(events), _SLICE):
             good, bad = routing.route(events[start : start + _SLICE], hide=self._hide)
             for lines in good:
-                self._spool.append(lines.session, lines.stream, lines.data, node, origin_ns)
+                self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
                 self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
                 if node is None:  # Others come from files, and may be old.
                     self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)

@@ -9,6 +9,15 @@ import structlog
 from collector import log
 from collector.manifest import Loss
 
+LOSS_KINDS = (
+    "log_deleted",
+    "log_overwritten",
+    "log_rotated_away",
+    "log_unreadable",
+    "metrics_dropped",
+    "spool_deleted",
+    "spool_unreadable",
+)
 _MAX_NAMED = 100
 # Its writer discarded those bytes, and the object still ends equal to the file.
 _HARMLESS = "log_overwritten"

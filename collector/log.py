@@ -15,7 +15,8 @@ _SUBJECT = ("event", "hint", "kind", "setting", "session", "uri")
 _SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|_KEY|CONNECTION_STRING)$")
 _CREDENTIAL = re.compile(
     r"(?<=://)[^/@\s]+(?=@)"
-    r"|(?:(?<=AccountKey=)|(?<=[?&;=]sig=)|(?<=Signature=)|(?<=[-_]Token=)|(?<=Bearer ))[^&;\s'\"]+",
+    r"|(?:(?<=AccountKey=)|(?<=[?&;=]sig=)|(?<=Signature=)|(?<=[-_]Token=)|(?<=Bearer ))"
+    r"[^&;\s'\"]+",
     re.IGNORECASE,
 )
 

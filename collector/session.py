@@ -64,9 +64,9 @@ class Session:
         # Ray before 2.56 has no port files. Only the first raylet writes `raylet.out`.
         for name in ("debug_state.txt", "raylet.out"):
             if name == "debug_state.txt" or not self._starts:
-                match = _NODE_LINE.search(files.read_start(self.logs / name, 4096))
-                if match:
-                    self._note(match[1].decode(), self.logs / name)
+                line = _NODE_LINE.search(files.read_start(self.logs / name, 4096))
+                if line:
+                    self._note(line[1].decode(), self.logs / name)
 
     def check_raylet(self) -> None:
         state = raylet.probe(self.path)

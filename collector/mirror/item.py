@@ -43,8 +43,11 @@ class Item(ABC):
         return False
 
     @abstractmethod
-    async def send(self, store: Store) -> None:
-        """Bring the object up to date, as of the call. If this raises, it is called again."""
+    async def send(self, store: Store) -> bool:
+        """Bring the object up to date, as of the call, and say whether that took a write.
+
+        If this raises, it is called again.
+        """
 
 
 class FileChanged(Exception):

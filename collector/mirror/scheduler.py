@@ -51,7 +51,7 @@ class Mirror:
         self._longest_retry = _LONGEST_RETRY
         self._behind: dict[Item, _Turn] = {}
         self._lanes = Lanes()
-        self._running: dict[Item, tuple[asyncio.Task[None], float]] = {}
+        self._running: dict[Item, tuple[asyncio.Task[bool], float]] = {}
         self._finished = asyncio.Event()
 
     @property
@@ -126,16 +126,20 @@ class Mirror:
             ):
                 task.cancel()
 
-    async def flush(self, only: Callable[[Item], bool] = lambda _: True) -> None:
-        """Send all that is behind now. Waits for as long as the store fails."""
-        waiting = [item for item in self._behind if only(item)]
-        for item in waiting:
-            turn = self._behind[item]
+    def send_now(self) -> None:
+        """Start on all that is behind, whatever the interval and the budget."""
+        for turn in self._behind.values():
             for each in filter(None, (turn, turn.next)):
                 each.urgent = each.flushing = True
+        self.tick()
+
+    async def flush(self) -> None:
+        """Send all that is behind now. Waits for as long as the store fails."""
+        waiting = self.behind
+        self.send_now()
         while waiting:
+            await asyncio.sleep(0.1 if len(waiting) > 1000 else 0.02)
             self.tick()
-            await asyncio.sleep(0.02)
             # Only the end is checked, so that a pass costs little with many items.
             while waiting and not self._is_flushing(waiting[-1]):
                 waiting.pop()
@@ -181,10 +185,12 @@ class Mirror:
                 turn.taken = False
             return
 
-        def finished(task: asyncio.Task[None]) -> None:
+        def finished(task: asyncio.Task[bool]) -> None:
             lane.busy -= 1
             del self._running[item]
             error = None if task.cancelled() else task.exception()
+            if not task.cancelled() and error is None and task.result():
+                self._wrote(item)
             if self._behind.get(item) is turn:
                 self._settle(item, turn, error, done=not task.cancelled() and error is None)
             self._finished.set()
@@ -194,16 +200,18 @@ class Mirror:
         task.add_done_callback(finished)
         self._running[item] = (task, self._clock())
 
+    def _wrote(self, item: Item) -> None:
+        item.sends += 1
+        item.sent_at = self._clock()
+        if self.health.is_down:
+            for turn in self._behind.values():
+                turn.retry_at = 0
+        self.health.succeeded()
+
     def _settle(self, item: Item, turn: _Turn, error: BaseException | None, *, done: bool) -> None:
         now = self._clock()
         following, turn.next, turn.taken = turn.next, None, False
         if done:
-            item.sends += 1
-            item.sent_at = now
-            if self.health.is_down:
-                for other in self._behind.values():
-                    other.retry_at = 0
-            self.health.succeeded()
             del self._behind[item]
             if following:
                 self._behind[item] = following

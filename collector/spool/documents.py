@@ -58,28 +58,27 @@ class Document(Item):
         self._persist(body)
         return True
 
-    async def send(self, store: Store) -> None:
+    async def send(self, store: Store) -> bool:
+        stored = None
         if self._header.merge_stored:
-            try:
+            stored = b""
+            with contextlib.suppress(NotFound, Denied):
                 stored = await store.read(self.key)
-            except (NotFound, Denied):
-                stored = b""
-            merged = answers.merge_datasets(stored, self._content())
+        body = self.load()
+        if body is None:
+            self._digest = b""  # Someone removed its file, so the next save must write it again.
+            return False
+        if stored is not None:
+            body = answers.merge_datasets(stored, body)
             self._header.merge_stored = False
             self._digest = b""
-            self.write(merged)
+            self.write(body)
         digest = self._digest
-        await store.put(self.key, BytesBody(self._content()))
+        await store.put(self.key, BytesBody(body))
         if digest == self._digest and self._held is None:
             with contextlib.suppress(OSError):
                 self._path("unsent").replace(self._path("sent"))
-
-    def _content(self) -> bytes:
-        body = self.load()
-        if body is None:
-            self._digest = b""  # The next answer must be written again.
-            raise FileNotFoundError(f"its file in {self._folder} is gone")
-        return body
+        return True
 
     def _persist(self, body: bytes) -> None:
         try:

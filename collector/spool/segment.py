@@ -112,7 +112,7 @@ class Segment(Item):
             for folder in self.path.relative_to(self._keeper.root).parents[:-1]:
                 (self._keeper.root / folder).rmdir()
 
-    async def send(self, store: Store) -> None:
+    async def send(self, store: Store) -> bool:
         self._keeper.sending(self)
         try:
             with open(files.open_regular(self.path), "rb", buffering=0) as file:
@@ -120,8 +120,9 @@ class Segment(Item):
                 await store.put(self.key, await _gzip(plain) if self._is_compressed else plain)
         except (FileNotFoundError, NotADirectoryError, FileChanged):
             self._keeper.vanished(self)
-        else:
-            self._keeper.sent(self, plain.size)
+            return False
+        self._keeper.sent(self, plain.size)
+        return True
 
     @property
     def _is_compressed(self) -> bool:

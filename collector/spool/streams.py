@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import time
 from pathlib import Path
@@ -44,8 +45,9 @@ class Spool:
             _SEGMENT_BYTES, settings.event_max_file_size_mb * 2**20, self.limit // 4
         )
         self._segments: dict[Segment, None] = {}
-        self._open: dict[tuple[Address, int], Segment] = {}
-        self._last_ns = 0
+        self._open: dict[tuple[Address, bool], Segment] = {}
+        self._early_ns = itertools.count(time.time_ns())
+        self._last_ns = time.time_ns() + 10**6
         self._is_failing = False
         self._drained = asyncio.Event()
 
@@ -77,9 +79,10 @@ class Spool:
         stream: str,
         data: bytes,
         node: str | None = None,
-        origin_ns: int = 0,
+        *,
+        early: bool = False,
     ) -> None:
-        """Write whole lines. Those with an `origin_ns` sort by that time, not by now."""
+        """Write whole lines. Early ones sort before all others of this run."""
         if self.unsent >= self.limit * _SHED_METRICS_AT:
             self._shed_metrics()
             if stream == layout.METRICS and self.unsent >= self.limit * _SHED_METRICS_AT:
@@ -89,7 +92,7 @@ class Spool:
         start = 0
         try:
             while start < len(data):
-                start = self._write(address, origin_ns, data, start)
+                start = self._write(address, early, data, start)
         except OSError as error:
             self._is_failing = True
             structlog.get_logger().error(
@@ -178,9 +181,9 @@ class Spool:
             return address
         return Address(session.name, session.node or PENDING, address.stream)
 
-    def _write(self, address: Address, origin_ns: int, data: bytes, start: int) -> int:
+    def _write(self, address: Address, early: bool, data: bytes, start: int) -> int:
         """Write as many lines as fit in the open segment, and return where they end."""
-        segment = self._open.get((address, origin_ns)) or self._create(address, origin_ns)
+        segment = self._open.get((address, early)) or self._create(address, early)
         end = data.rfind(b"\n", start, start + self._max_size - segment.size) + 1
         if not end and not segment.size:
             end = data.find(b"\n", start) + 1 or len(data)  # A line is never cut.
@@ -202,12 +205,11 @@ class Spool:
             self._seal(segment)
         return end or start
 
-    def _create(self, address: Address, origin_ns: int) -> Segment:
+    def _create(self, address: Address, early: bool) -> Segment:
         # Names must sort by arrival, even if the clock steps back.
         self._last_ns = max(self._last_ns + 1, time.time_ns())
-        # An origin gets the time's last digits, to keep its segments apart and in order.
-        created_ns = origin_ns + self._last_ns // 10**5 % 10**9 if origin_ns else self._last_ns
-        segment = self._open[address, origin_ns] = Segment(self, address, created_ns)
+        created_ns = next(self._early_ns) if early else self._last_ns
+        segment = self._open[address, early] = Segment(self, address, created_ns)
         self._segments[segment] = None
         return segment
 

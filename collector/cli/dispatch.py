@@ -1,0 +1,35 @@
+"""Runs a command, and turns its expected failures into one line and a status."""
+
+import importlib
+import os
+import sys
+
+from collector.cli.commands import COMMANDS, CommandError
+from collector.settings import SettingsError
+from collector.stores.base import StoreError
+
+
+def dispatch(name: str | None, argv: list[str]) -> int:
+    try:
+        if name is not None and name not in COMMANDS:
+            raise SettingsError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
+        status: int = importlib.import_module(f"collector.cli.{name or 'run'}").main(argv)
+        sys.stdout.flush()
+    except SettingsError as error:
+        return _fail(str(error), 2)
+    except CommandError as error:
+        return _fail(str(error), 1)
+    except StoreError as error:
+        return _fail(f"{error}; {error.hint}" if error.hint else str(error), 1)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"collector: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,59 @@
+"""The daemon's flags, in every form that Go's `flag` package takes."""
+
+import argparse
+import re
+from typing import NoReturn
+
+import collector
+from collector.cli.commands import COMMANDS
+from collector.settings import NAMES, Settings, SettingsError, show
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}; see `collector --help`")
+
+
+def parse_flags(argv: list[str]) -> dict[str, str]:
+    """The values given, by field name. Exits for `--help` and `--version`."""
+    parser = _Parser(
+        prog="collector",
+        usage="collector [FLAG...]\n       collector COMMAND [--help]",
+        description=_description(),
+        epilog=_variables(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"collector {collector.__version__}")
+    for name, names in NAMES.items():
+        if names.flags:
+            is_switch = isinstance(Settings.model_fields[name].default, bool)
+            parser.add_argument(
+                *names.flags,
+                dest=name,
+                default=argparse.SUPPRESS,
+                metavar="BOOL" if is_switch else "VALUE",
+                help=f"the same as {names.variables[0]}",
+                nargs="?" if is_switch else None,
+                const="true" if is_switch else None,
+            )
+    # Go takes one dash or two.
+    words = [f"-{word}" if re.match(r"-[a-z][a-z-]", word) else word for word in argv]
+    return vars(parser.parse_args(words))
+
+
+def _description() -> str:
+    commands = "\n".join(f"  {name:<10}{about}" for name, about in COMMANDS.items())
+    return (
+        "With no command, runs beside a Ray node and mirrors its events, logs, metrics and\n"
+        f"dashboard to a store.\n\ncommands:\n{commands}"
+    )
+
+
+def _variables() -> str:
+    lines = ["variables (each wins over its flag):"]
+    for name, names in NAMES.items():
+        field = Settings.model_fields[name]
+        default = f" [{show(field.default)}]" if show(field.default) else ""
+        lines.append(f"  {', '.join(names.variables)}\n      {field.description}{default}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The sidecar: wiring, signals and the order of shutdown."""

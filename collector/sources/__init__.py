@@ -1,0 +1,1 @@
+"""One module for each way that data leaves Ray. None imports another."""
