@@ -13,6 +13,7 @@ import msgspec
 from benchmarks.events import SECRET, Series, number_of
 from benchmarks.process import RunFailed
 from collector import layout
+from tests.support.fault_proxy import FaultProxy
 from tests.support.s3 import S3Server
 
 
@@ -102,6 +103,19 @@ class Bucket:
 
     def _open(self, key: str) -> Any:
         return self._client.get_object(Bucket=self.name, Key=key)["Body"]
+
+
+def version_bytes(proxy: FaultProxy) -> int:
+    """What a versioned bucket would keep of the writes that the proxy has seen."""
+    total = 0
+    for request in list(proxy.requests):
+        if request.operation in ("PutObject", "UploadPart"):
+            total += request.size
+        elif request.operation == "UploadPartCopy":
+            span = request.headers["x-amz-copy-source-range"].removeprefix("bytes=")
+            first, last = map(int, span.split("-"))
+            total += last - first + 1
+    return total
 
 
 def _is_intact(stored: bytes, sent: bytes) -> bool:

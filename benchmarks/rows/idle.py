@@ -3,7 +3,7 @@
 import time
 
 from benchmarks import logs
-from benchmarks.bucket import fresh_bucket
+from benchmarks.bucket import fresh_bucket, version_bytes
 from benchmarks.process import MIB, Process
 from benchmarks.rig import OURS, Figures, Rig
 from tests.support.fault_proxy import FaultProxy
@@ -57,7 +57,7 @@ def _watch(rig: Rig, process: Process, proxy: FaultProxy) -> Figures:
     return {
         "millicores": 1000 * (process.cpu_seconds() - before) / seconds,
         "store requests a minute": len(proxy.requests) * 60 / seconds,
-        "KiB sent a minute": proxy.bytes_sent / 1024 * 60 / seconds,
+        "KiB of object versions a minute": version_bytes(proxy) / 1024 * 60 / seconds,
         "resident MiB": process.facts.memory_info().rss / MIB,
         "peak MiB": process.peak_mib(),
     }

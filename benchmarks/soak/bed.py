@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from benchmarks.bucket import Bucket, fresh_bucket
+from benchmarks.bucket import Bucket, fresh_bucket, version_bytes
 from benchmarks.events import Sender, Series
 from benchmarks.node import Node, stand_in
 from benchmarks.process import MIB, Process, RunFailed
@@ -37,6 +37,7 @@ class Bed:
         sizes = self.bucket.sizes()
         sent, stored = self.proxy.bytes_sent / MIB, sum(sizes.values()) / MIB
         print(f"sent {sent:.1f} MiB for {stored:.1f} MiB stored ({sent / stored:.2f} times)")
+        print(f"a versioned bucket would hold {version_bytes(self.proxy) / MIB:.0f} MiB")
         operations = ", ".join(f"{n} {name}" for name, n in self.proxy.operations.most_common())
         print(f"{len(self.proxy.requests)} requests for {len(sizes)} objects: {operations}")
         if not (count := self.sender.acknowledged):

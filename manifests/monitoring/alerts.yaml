@@ -55,7 +55,7 @@ spec:
             summary: The collector in {{ $labels.pod }} got events that it cannot file.
             description: They are stored, with the reason, in the node's rejected/ folder.
         - alert: RayCollectorLostData
-          # The first loss of a kind starts a new series, in which `increase` sees no step.
+          # A loss before the first scrape leaves no step for `increase` to see.
           expr: >-
             increase(ray_collector_losses_total[15m]) > 0
             or (ray_collector_losses_total > 0 unless ray_collector_losses_total offset 15m)
