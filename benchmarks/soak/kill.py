@@ -12,6 +12,8 @@ HURRIED = {"PUSH_INTERVAL": "300ms", "RAY_COLLECTOR_EVENT_ROTATION_INTERVAL": "5
 
 def soak(bed: Bed, kills: int, seed: int) -> None:
     chance = random.Random(seed)
+    # A distant store, so that many kills fall in the middle of an upload.
+    bed.proxy.latency = 0.03
     with_open_upload = 0
     with under_load(bed.sender, bed.logs):
         for kill in range(1, kills + 1):
