@@ -1,0 +1,94 @@
+"""`collector replay`: Ray's dashboard for the stored sessions."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+from urllib.parse import quote
+
+from aiohttp import web
+
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.replay import catalog
+from collector.replay.problems import counted
+from collector.replay.web import ui
+from collector.replay.web.app import create_app, is_loopback
+from collector.stores.base import Store, StoreError
+
+DEFAULT_PORT = 8266
+_GOODBYE_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("replay")
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument(
+        "--port", type=int, default=DEFAULT_PORT, help="0 takes a free one (default: %(default)s)"
+    )
+    options = parser.parse_args(argv)
+    if not 0 <= options.port <= 65535:
+        parser.error("--port must be from 0 to 65535")
+    if not options.host:
+        parser.error("--host is empty; 0.0.0.0 is every address")
+    logging.basicConfig(format="collector: %(message)s")
+    asyncio.run(_until_signal(options))
+    return 0
+
+
+async def _until_signal(options: argparse.Namespace) -> None:
+    serving = asyncio.create_task(_serve(options))
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signum, serving.cancel)
+    await asyncio.wait([serving])
+    if not serving.cancelled():
+        serving.result()
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    async with chosen_store(options.store) as store:
+        build, loopback = ui.find_build(), is_loopback(options.host)
+        app = create_app(store, ui_build=build, loopback=loopback)
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=_GOODBYE_SECONDS, handler_cancellation=True
+        )
+        await runner.setup()
+        try:
+            url = await _listen(runner, options.host, options.port)
+            await _greet(store, url, loopback=loopback)
+            if build is None:
+                log.warning("serving only the API: `pip install '.[ui]'` adds Ray's web UI")
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except (OSError, UnicodeError) as error:
+        code = getattr(error, "errno", None) or 0
+        reason = os.strerror(code) if code > 0 else str(error)
+        raise CommandError(
+            f"cannot listen on {host} port {port}: {reason}; choose another --host or --port"
+        ) from error
+    return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+
+
+async def _greet(store: Store, url: str, *, loopback: bool) -> None:
+    try:
+        addresses = list(catalog.addresses(await catalog.list_sessions(store)).values())
+    except StoreError as error:
+        # At a desk this is a mistake to mend now. A Deployment should outlast its store's bad day.
+        if loopback or isinstance(error, catalog.CatalogError):
+            raise
+        log.warning("cannot list the sessions yet: %s; %s", error, error.hint)
+        print(f"Replaying {store.location} at {url}", flush=True)
+    else:
+        count = counted(len(addresses), "session")
+        latest = f"\nThe latest: {url}{quote(addresses[0])}/" if addresses else ""
+        print(f"Replaying {store.location} ({count}) at {url}{latest}", flush=True)
+    if not loopback:
+        log.warning("there is no login: whoever reaches this port can read every stored log")

@@ -1,0 +1,1 @@
+"""From stored event objects to the history of tasks, actors, nodes, jobs and workers."""

@@ -1,0 +1,131 @@
+"""Folds task events into attempts.
+
+Every merge is a union or a maximum, so neither order nor repeats change the result.
+"""
+
+from collections.abc import Hashable
+from sys import intern
+from typing import Any, TypeVar
+
+import msgspec
+
+from collector.replay.events import schema
+from collector.replay.events.attempt import UNDEFINED, Attempt, Component, Definition
+from collector.replay.values import parse_time
+
+_TASK_SPAN = "task::"
+_LAST_ATTEMPT = 2**31
+
+Shared = TypeVar("Shared", bound=Hashable)
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._attempts: dict[bytes, Attempt] = {}
+        self._shared: dict[Any, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._attempts)
+
+    def find(self, task_id: bytes, number: int) -> Attempt | None:
+        return self._attempts.get(_key(task_id, number)) if 0 <= number < _LAST_ATTEMPT else None
+
+    def in_order(self) -> list[Attempt]:
+        """By task id, latest attempt first. Spans of tasks that Ray doesn't track are left out."""
+        attempts = map(self._attempts.__getitem__, sorted(self._attempts))
+        return [each for each in attempts if each.times or each.definition is not UNDEFINED]
+
+    def define(self, event: schema.TaskDefinition, default_type: str) -> None:
+        function = _function_name(event.task_func or event.actor_func)
+        name = event.task_name or event.actor_task_name
+        fallback = event.fallback_strategy
+        definition = Definition(
+            custom_name="" if name == function else name,
+            function=function,
+            type=event.task_type or default_type,
+            language=event.language,
+            job=event.job_id,
+            actor=event.actor_id,
+            parent=event.parent_task_id,
+            placement_group=event.placement_group_id,
+            resources=tuple(sorted(event.required_resources.items())),
+            runtime_env=self._share(event.serialized_runtime_env),
+            call_site=event.call_site,
+            label_selector=tuple(sorted(event.label_selector.items())),
+            fallback_strategy=msgspec.json.encode(fallback, order="sorted") if fallback else b"",
+            is_detached=event.is_detached_actor,
+        )
+        attempt = self._attempt(event.task_id, event.task_attempt)
+        if attempt.definition is UNDEFINED or definition > attempt.definition:
+            attempt.definition = self._share(definition)
+
+    def advance(self, event: schema.TaskLifecycle) -> None:
+        reached = [(each.state, parse_time(each.timestamp)) for each in event.state_transitions]
+        attempt = self._attempt(event.task_id, event.task_attempt)
+        for state, ns in reached:
+            if state and ns > attempt.times.get(state, -1):
+                attempt.times[intern(state)] = ns
+        if event.node_id > attempt.node and event.node_id.strip(b"\xff"):
+            attempt.node = self._share(event.node_id)
+        if event.worker_id > attempt.worker and event.worker_id.strip(b"\xff"):
+            attempt.worker = self._share(event.worker_id)
+        if event.worker_pid > attempt.pid:
+            attempt.pid = event.worker_pid
+        if event.actor_repr_name > attempt.repr_name:
+            attempt.repr_name = self._share(event.actor_repr_name)
+        if error := event.ray_error_info:
+            attempt.reported_error = self._share(max(error, attempt.reported_error or error))
+        if log := event.task_log_info:
+            # The start and the end of a task's output come in different events.
+            if attempt.log:
+                log = schema.LogInfo(*map(max, _fields(log), _fields(attempt.log)))
+            attempt.log = msgspec.structs.replace(
+                log,
+                stdout_file=self._share(log.stdout_file),
+                stderr_file=self._share(log.stderr_file),
+            )
+
+    def profile(self, event: schema.TaskProfile, emitter: bytes) -> None:
+        profile = event.profile_events
+        attempt = self._attempt(event.task_id, event.attempt_number)
+        spans = []
+        for span in profile.events:
+            spans.append((span.end_time, span.start_time, span.event_name, span.extra_data))
+            if span.event_name.startswith(_TASK_SPAN):
+                name = span.event_name.removeprefix(_TASK_SPAN)
+                attempt.span_name = self._share(max(name, attempt.span_name))
+        component = Component(
+            profile.component_type, profile.component_id, profile.node_ip_address, emitter
+        )
+        attempt.profiles.add((self._share(component), msgspec.msgpack.encode(spans)))
+
+    def _attempt(self, task_id: bytes, number: int) -> Attempt:
+        key = _key(task_id, number)
+        attempt = self._attempts.get(key)
+        if attempt is None:
+            attempt = self._attempts[key] = Attempt(task_id, number)
+        return attempt
+
+    def _share(self, value: Shared) -> Shared:
+        """One copy of each value that many attempts have in common."""
+        shared: Shared = self._shared.setdefault(value, value)
+        return shared
+
+
+_fields = msgspec.structs.astuple
+
+
+def _key(task_id: bytes, number: int) -> bytes:
+    return task_id + (_LAST_ATTEMPT - number).to_bytes(4)
+
+
+def _function_name(descriptor: schema.FunctionDescriptor | None) -> str:
+    if descriptor is None:
+        return ""
+    if python := descriptor.python_function_descriptor:
+        owner, name = python.class_name.rpartition(".")[2], python.function_name.rpartition(".")[2]
+    elif other := descriptor.java_function_descriptor or descriptor.cpp_function_descriptor:
+        owner, name = other.class_name, other.function_name
+    else:
+        return ""
+    return f"{owner}.{name}" if owner else name

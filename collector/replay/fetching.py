@@ -1,0 +1,79 @@
+"""Many reads at once, within bounds."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+import tenacity
+
+from collector.stores.base import Denied, Entry, NotFound, Refused, Store, StoreError
+
+_AT_ONCE = 16
+_BYTES_AT_ONCE = 32 * 2**20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+async def in_order(
+    items: Iterable[Item],
+    work: Callable[[Item], Coroutine[Any, Any, Result]],
+    size: Callable[[Item], int] = lambda item: 0,
+) -> AsyncGenerator[Result, None]:
+    """The result for each item, worked on ahead of the consumer. Close it to stop early."""
+    ahead: deque[tuple[asyncio.Task[Result], int]] = deque()
+    try:
+        for item in items:
+            while ahead and (
+                len(ahead) >= _AT_ONCE
+                or sum(held for _, held in ahead) + size(item) > _BYTES_AT_ONCE
+            ):
+                yield await ahead.popleft()[0]
+            ahead.append((asyncio.create_task(work(item)), size(item)))
+        while ahead:
+            yield await ahead.popleft()[0]
+    finally:
+        for task, _ in ahead:
+            task.cancel()
+        await asyncio.gather(*(task for task, _ in ahead), return_exceptions=True)
+
+
+async def gathered(
+    items: Iterable[Item], work: Callable[[Item], Coroutine[Any, Any, Result]]
+) -> list[Result]:
+    return [result async for result in in_order(items, work)]
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, StoreError) and not isinstance(error, NotFound | Denied | Refused)
+
+
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(_may_pass),
+    stop=tenacity.stop_after_attempt(3),
+    wait=tenacity.wait_exponential(multiplier=0.1),
+    reraise=True,
+)
+
+
+@_patiently
+async def read(store: Store, key: str, start: int = 0, end: int | None = None) -> bytes:
+    return await store.read(key, start, end)
+
+
+async def read_if_there(store: Store, key: str) -> bytes | None:
+    try:
+        return await read(store, key)
+    except NotFound:
+        return None
+
+
+@_patiently
+async def listed(store: Store, prefix: str) -> list[Entry]:
+    return [entry async for entry in store.objects(prefix)]
+
+
+@_patiently
+async def folders(store: Store, prefix: str) -> list[str]:
+    return [name async for name in store.folders(prefix)]

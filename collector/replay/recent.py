@@ -1,0 +1,41 @@
+"""An answer from the store that is good for a while."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Recent(Generic[Value]):
+    """Callers share one load, which goes on when they leave. A failure is not remembered."""
+
+    def __init__(
+        self, load: Callable[[], Coroutine[Any, Any, Value]], lifetime: Callable[[], float]
+    ) -> None:
+        self._load = load
+        self._lifetime = lifetime
+        self._task: asyncio.Task[Value] | None = None
+        self._loaded_at = -math.inf
+
+    async def get(self) -> Value:
+        if self._task is None or (self._task.done() and self._is_stale()):
+            self._loaded_at = -math.inf
+            self._task = asyncio.create_task(self._timed_load())
+            # If every caller has left, nobody needs to hear of a failure.
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._task)
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._loaded_at >= self._lifetime()
+
+    async def _timed_load(self) -> Value:
+        value = await self._load()
+        self._loaded_at = time.monotonic()
+        return value

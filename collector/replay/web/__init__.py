@@ -1,0 +1,1 @@
+"""The replay server: the list of sessions, and Ray's dashboard for each."""
