@@ -10,6 +10,8 @@ from collector import log
 from collector.manifest import Loss
 
 LOSS_KINDS = (
+    "export_removed",
+    "export_unread",
     "log_deleted",
     "log_overwritten",
     "log_rotated_away",

@@ -24,6 +24,9 @@ async def until(deadline: float | None, job: str) -> AsyncIterator[None]:
 
 async def write_manifests(parts: Parts, deadline: float | None) -> bool:
     """Give up on what is still behind, store the manifests, and say whether all is stored."""
+    if parts.exports and parts.exports.unread:
+        hint = "there was no time or room to turn them into events"
+        parts.ledger.lose("export_unread", "logs/export_events", parts.exports.unread, hint=hint)
     mirror, manifests = parts.mirror, parts.manifests.keys
     left = [item for item in mirror.behind if item.key not in manifests]
     parts.manifests.finish(left)

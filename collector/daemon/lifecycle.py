@@ -14,6 +14,7 @@ from collector.daemon.parts import Parts
 from collector.daemon.port import Port
 
 _FINAL_POLL_SECONDS = 10
+_FINAL_SCRAPE_SECONDS = 3
 _STILL_SECONDS = 2
 
 
@@ -45,6 +46,7 @@ class Daemon:
                     loops.every(2 * pace, parts.read_files, "read_files"),
                     loops.every(5, parts.identity.ask_head, "ask_head"),
                     loops.poll(parts),
+                    loops.scrape(parts),
                     loops.summarise(parts),
                 )
             ]
@@ -83,6 +85,9 @@ class Daemon:
             group.create_task(
                 self._final_poll(min(last_pass, self._signalled_at + _FINAL_POLL_SECONDS))
             )
+            group.create_task(
+                self._final_scrape(min(last_pass, self._signalled_at + _FINAL_SCRAPE_SECONDS))
+            )
             group.create_task(self._drain(last_pass))
         async with until(self._deadline(1.5, 0.15), "last_pass"):
             await self._port.close()
@@ -96,6 +101,11 @@ class Daemon:
         async with until(deadline, "final_poll"):
             if self._parts.poller:
                 await self._parts.poller.cycle(final=True)
+
+    async def _final_scrape(self, deadline: float) -> None:
+        async with until(deadline, "final_scrape"):
+            if self._parts.scraper:
+                await self._parts.scraper.scrape()
 
     async def _drain(self, deadline: float) -> None:
         """Flush at once, and keep collecting for as long as Ray lives."""

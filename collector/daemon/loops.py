@@ -47,6 +47,18 @@ async def poll(parts: Parts) -> None:
         await asyncio.sleep(0)
 
 
+async def scrape(parts: Parts) -> None:
+    """The first scrape waits for a port, so that even a short session has metrics."""
+    if parts.scraper:
+        interval = parts.settings.metrics_interval
+        give_up = time.monotonic() + interval
+        while time.monotonic() < give_up and not (
+            parts.sessions.current and parts.sessions.current.metrics_port()
+        ):
+            await asyncio.sleep(min(interval, _RETRY_SECONDS))
+        await every(interval, parts.scraper.scrape, "scrape")
+
+
 async def summarise(parts: Parts) -> None:
     before: Counter[str] = Counter()
     while True:

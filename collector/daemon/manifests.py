@@ -20,6 +20,7 @@ from collector.spool import Documents, SpoolUnavailable
 
 _LOSS_SECONDS = 10  # A loss is not kept waiting for the heartbeat.
 _STILL_SECONDS = 2
+_RECOVERABLE = ("unsent", "log_unreadable", "export_unread")
 
 
 class Manifests:
@@ -121,7 +122,7 @@ class Manifests:
                     self._documents.load(self._keys(session.name).manifest(node)) or b""
                 )
             # This run takes up again what the last one had to leave.
-            left = [loss for loss in each.losses if loss.kind not in ("unsent", "log_unreadable")]
+            left = [loss for loss in each.losses if loss.kind not in _RECOVERABLE]
             if left != each.losses:
                 each.losses, each.state = left, "running"
             each.versions |= {

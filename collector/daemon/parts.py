@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from collector.daemon.identity import Identity
 from collector.daemon.manifests import Manifests
@@ -11,22 +12,33 @@ from collector.ledger import Ledger
 from collector.mirror import Mirror
 from collector.session import Sessions
 from collector.settings import Settings
+from collector.sources.exports import ExportTailer
 from collector.sources.leftovers import Leftovers
 from collector.sources.logs import LogTailer
 from collector.sources.poll import Poller
+from collector.sources.scrape import Scraper
 from collector.spool import Documents, Spool
 from collector.stores.base import Store
 
+# A file that moves during a pass is found by the next.
+_RESCANS = 3
+
 
 class Parts:
-    """A source that the settings turn off is None, or missing from `readers`."""
+    """A source that the settings turn off is None."""
 
-    def __init__(self, settings: Settings, store: Store, sessions: Sessions | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        sessions: Sessions | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.settings = settings
         self.sessions = sessions or Sessions(settings.ray_tmp_root, settings.role)
         self.ledger = Ledger()
         self.client = RayClient(settings)
-        self.mirror = Mirror(store, settings.push_interval, self.ledger)
+        self.mirror = Mirror(store, settings.push_interval, self.ledger, clock)
         self.spool = Spool(settings, self.sessions, self.mirror, self.ledger)
         self.documents = Documents(self.spool.root, self.mirror)
         self.intake = Intake(self.sessions, self.spool, self.ledger, hide=settings.redact)
@@ -35,9 +47,12 @@ class Parts:
         if settings.enable_log_collector:
             self.logs = LogTailer(self.sessions, self.spool, self.mirror, self.ledger)
             self.poller = Poller(settings, self.sessions, self.client, self.documents, self.ledger)
-        self.readers = []
+        self.leftovers = self.exports = self.scraper = None
         if settings.enable_event_collector:
-            self.readers = [Leftovers(settings, self.intake, self.ledger).poll]
+            self.leftovers = Leftovers(settings, self.intake, self.ledger)
+            self.exports = ExportTailer(self.sessions, self.spool, self.intake, self.ledger)
+        if settings.metrics_interval:
+            self.scraper = Scraper(settings, self.sessions, self.client, self.spool, self.ledger)
         self.manifests = Manifests(
             settings,
             self.sessions,
@@ -73,32 +88,35 @@ class Parts:
         self.manifests.tend()
         self.mirror.tick()
 
-    async def read_files(self) -> None:
-        """Spool the events that wait in files."""
-        for poll in self.readers:
-            while await poll():
-                await asyncio.sleep(0)
-                await self.spool.pace()
+    async def read_files(self, *, final: bool = False) -> None:
+        """Spool the events that wait in files, as far as there is room."""
+        while self.leftovers and await self.leftovers.poll():
+            await asyncio.sleep(0)
+            await self.spool.pace()
+        while self.exports and await self.exports.poll(final=final):
+            final = False
 
     async def store_all(self) -> None:
         """The last pass. Waits for as long as the store fails."""
         self.sessions.refresh()
         self.identity.settle()
         await self.look(force=True)
-        await self.read_files()
-        # A file that moves during a pass is found by the next.
-        for _ in range(4):
+        self.mirror.send_now()
+        rescans = _RESCANS
+        while True:
+            await self.read_files(final=True)
+            was_full = self.spool.unsent >= self.spool.limit
             self.spool.tend(final=True)
             await self.mirror.flush()
-            await self.read_files()
-            if self.logs and self.logs.is_unsettled:
+            if rescans and self.logs and self.logs.is_unsettled:
+                rescans -= 1
                 await self.logs.poll()
-            elif not self.spool.unsent:
+            elif not was_full or self.spool.unsent:
                 return
-        self.spool.tend(final=True)
-        await self.mirror.flush()
 
     async def close(self) -> None:
         await self.mirror.stop()
+        if self.logs:
+            self.logs.close()
         await self.client.close()
         await self.mirror.store.close()

@@ -80,8 +80,7 @@ class LogFolder:
         if self.session.nodes[0] != self._first_node:
             # The id that we had assumed has given way to the real one.
             self._first_node = self.session.nodes[0]
-            for each in list(self._files.values()):
-                self._forget(each)
+            self.close()
         self._scan += 1
         self.blocked = {path: why for path, why in self.blocked.items() if path[-1] != "/"}
         for count, (path, status) in enumerate(walk(self.root, self.unreadable), 1):
@@ -102,6 +101,12 @@ class LogFolder:
         self._account_for_the_missing()
         if self._journal.lines > 2 * len(self._files) + 1000:
             self._journal.rewrite(file.position for file in self._files.values())
+
+    def close(self) -> None:
+        for file in list(self._files.values()):
+            self._forget(file)
+        while self._displaced:
+            self.holds.release(self._displaced.pop().held)
 
     def give_up(self, file: LogFile, kind: str, hint: str) -> None:
         self._lose(kind, file.name, file.node, file.unsent, hint)

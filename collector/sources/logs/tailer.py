@@ -64,6 +64,10 @@ class LogTailer:
             hint = f"{why}; give the collector Ray's runAsUser"
             self._ledger.lose("log_unreadable", what, session=session.name, hint=hint)
 
+    def close(self) -> None:
+        for folder in self._folders.values():
+            folder.close()
+
     def _open(self, session: Session) -> LogFolder:
         name = f"positions-{session.node}.jsonl" if session.is_leftover else "positions.jsonl"
         journal = Journal(self._spool.state_path(session.name, name), self._mirror.store.location)
