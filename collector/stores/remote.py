@@ -4,27 +4,56 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 import tenacity
 
 from collector.settings import SettingsError
-from collector.stores.base import Refused, StoreError
+from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 
 _T = TypeVar("_T")
 
 # Clean-up also runs after cancellation, so this is how far a shutdown can overrun.
 CLEANUP_SECONDS = 2.0
 RETRY_SECONDS = 0.2
+BUSY_HINT = "the store is overloaded or failing; check its health"
 _ATTEMPTS = 4
 _SECRET_NAME = re.compile(r"(?:AWS|AZURE|ALIBABA|OSS).*(?:SECRET|TOKEN|KEY|KEY_ID|PASSWORD)$")
-_SECRET_TEXT = re.compile(r"(?i)(?<=sig=)[^&\s'\"]+|(?<=://)[^/\s@]+(?=@)|eyJ[\w-]{8,}[\w.-]*")
+_SECRET_TEXT = re.compile(
+    r"(?i)(?:(?<=sig=)|(?<=token=))[^&\s'\"]+|(?<=://)[^/\s@]+(?=@)|eyJ[\w-]{8,}[\w.-]*"
+)
 
 
 class Blip(StoreError):
     """A quick failure that is often gone a moment later: a reset, a 5xx, throttling."""
+
+
+class BadCredentials(Denied):
+    """Loading credentials again may help, which it does not for a missing permission."""
+
+
+class NoBucket(NotFound):
+    """The bucket or container does not exist."""
+
+
+class Unsupported(StoreError):
+    """The server does not take this request in this form."""
+
+
+class CannotAppend(StoreError):
+    """The store will not build this object from its stored self."""
+
+
+def is_brief(status: int) -> bool:
+    """Whether all four vendors advise a retry."""
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def no_credentials(error: Exception, op: str, hint: str) -> BadCredentials:
+    reason = scrub(error) or type(error).__name__
+    return BadCredentials(f"no credentials: {reason}", op=op, hint=hint)
 
 
 class Keys:
@@ -79,6 +108,39 @@ async def briefly() -> AsyncIterator[None]:
             yield
 
 
+@contextlib.contextmanager
+def understood(op: str, hint: str) -> Iterator[None]:
+    """For reading an answer, which may come from a web server that is no store at all."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, SyntaxError) as error:
+        raise StoreError(f"unexpected answer: {scrub(repr(error))}", op=op, hint=hint) from None
+
+
+@contextlib.contextmanager
+def needed_to_append() -> Iterator[None]:
+    """For a request that only appends make. If it is refused, objects are sent whole."""
+    try:
+        yield
+    except BadCredentials:
+        raise
+    except Denied as error:
+        raise CannotAppend(str(error), op=error.op, hint=error.hint) from error
+    except Unsupported as error:
+        raise CannotAppend(str(error), op=error.op) from error
+
+
+@contextlib.contextmanager
+def if_allowed() -> Iterator[None]:
+    """Passes over what a retry cannot mend. That is left to the bucket's lifecycle rule."""
+    try:
+        yield
+    except BadCredentials:
+        raise
+    except (Denied, Unsupported, NotFound, Conflict):
+        pass
+
+
 def spans(start: int, end: int, size: int) -> list[tuple[int, int]]:
     return [(offset, min(offset + size, end)) for offset in range(start, end, size)]
 
@@ -112,4 +174,10 @@ def bucket_name(name: str, variable: str) -> str:
         raise SettingsError(
             f"{variable}={name!r}: expected a bare name; a prefix goes in STORAGE_ROOT_DIR"
         )
+    return name
+
+
+def region_name(name: str, variable: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9-]{0,63}", name):
+        raise SettingsError(f"{variable}={name!r}: expected letters, digits and hyphens")
     return name

@@ -1,14 +1,17 @@
 """HTTP for all remote stores: bodies are streamed, and only a lack of progress ends a request."""
 
 import asyncio
+import base64
 import contextlib
+import hashlib
 import socket
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from collector.stores.base import Body, StoreError
@@ -39,12 +42,36 @@ class Slice:
             self.failure = error
             raise
 
-    async def stream(self, progress: Callable[[], None]) -> AsyncIterator[memoryview]:
-        for offset in range(0, self.size, _CHUNK_BYTES):
-            chunk = memoryview(self.chunk(offset))
+    def chunks(self) -> Iterator[bytes]:
+        return map(self.chunk, range(0, self.size, _CHUNK_BYTES))
+
+    def md5(self) -> str:
+        digest = hashlib.md5(usedforsecurity=False)
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return base64.b64encode(digest.digest()).decode()
+
+
+class _Stream(aiohttp.Payload):
+    """Starts afresh for each write, as aiohttp repeats a request on a connection that closed."""
+
+    _autoclose = True
+
+    def __init__(self, body: Slice, progress: Callable[[], None]) -> None:
+        super().__init__(body)
+        self._size = body.size
+        self._progress = progress
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for chunk in self._value.chunks():
             for start in range(0, len(chunk), _WRITE_BYTES):
-                yield chunk[start : start + _WRITE_BYTES]
-                progress()
+                await writer.write(memoryview(chunk)[start : start + _WRITE_BYTES])
+                self._progress()
+            # A fast link never makes us wait, and other tasks must still run.
+            await asyncio.sleep(0)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a streamed body has no text")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +79,6 @@ class Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
-
-    def part(self, start: int, end: int | None) -> bytes:
-        """The answer to a range request, also from a server that ignores ranges."""
-        return self.body if self.status == 206 else self.body[start:end]
 
 
 def byte_range(start: int, end: int | None) -> str:
@@ -65,7 +88,7 @@ def byte_range(start: int, end: int | None) -> str:
 class Transport:
     """`hint` names the settings that decide where requests go."""
 
-    def __init__(self, hint: str, ca_bundle: str | None = None) -> None:
+    def __init__(self, hint: str, ca_bundle: str = "") -> None:
         self._hint = hint
         self._ca_bundle = ca_bundle
         self._session: aiohttp.ClientSession | None = None
@@ -93,10 +116,9 @@ class Transport:
 
         try:
             async with asyncio.timeout(patience) as watchdog:
-                data: bytes | AsyncIterator[memoryview]
+                data: bytes | _Stream
                 if isinstance(body, Slice):
-                    headers = {**headers, "Content-Length": str(body.size)}
-                    data = body.chunk() if body.size <= _WRITE_BYTES else body.stream(progress)
+                    data = body.chunk() if body.size <= _WRITE_BYTES else _Stream(body, progress)
                 else:
                     data = body
                 async with self._open().request(

@@ -71,8 +71,10 @@ class Request:
 
 
 class FaultProxy:
-    def __init__(self, upstream_port, port=0):
+    def __init__(self, upstream_port, port=0, serial=False):
+        """`serial` forwards one request at a time, for a server that drops the rest."""
         self.upstream_port = upstream_port
+        self._turn = threading.Lock() if serial else contextlib.nullcontext()
         self._lock = threading.Lock()
         self._free_at = collections.defaultdict(float)
         self.heal()
@@ -171,11 +173,12 @@ class _Handler(BaseHTTPRequestHandler):
                 time.sleep(0.02)
         if fault in ("down", "hang"):
             raise ConnectionResetError
-        body = proxy._carry(self.rfile.read1, "bytes_sent", request.size)
+        # Read whole, since emulators would store what there is of a body that breaks off.
+        body = list(proxy._carry(self.rfile.read1, "bytes_sent", request.size))
         if fault in (None, "lose"):
-            self.forward(request, body, lose=fault == "lose")
+            with proxy._turn:
+                self.forward(request, body, lose=fault == "lose")
         else:
-            collections.deque(body, 0)
             self.reply(s3_error(503, "SlowDown") if fault == "slowdown" else fault)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = serve

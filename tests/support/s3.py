@@ -73,6 +73,8 @@ def minio_server(folder):
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
         "MINIO_BROWSER": "off",
+        # Also take the bucket from a host name, BUCKET.localhost.
+        "MINIO_DOMAIN": "localhost",
         # Lets the data share a disk with the system, and keeps the server's memory small.
         "MINIO_CI_CD": "on",
     }

@@ -5,15 +5,12 @@ Importing this module takes a while, so the store does it at its first call.
 
 import asyncio
 import contextvars
-import math
 import os
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from aiobotocore.awsrequest import AioAWSResponse
-from aiobotocore.config import AioConfig
-from aiobotocore.session import AioSession
 from botocore import xform_name
 from botocore.awsrequest import AWSPreparedRequest
 from botocore.exceptions import ClientError
@@ -21,12 +18,12 @@ from botocore.loaders import create_loader
 
 from collector.stores import transport
 from collector.stores.base import StoreError
-from collector.stores.remote import scrub
-from collector.stores.s3.errors import BadCredentials, explain
+from collector.stores.remote import BadCredentials, no_credentials, scrub
+from collector.stores.s3.errors import NeedsDigest, explain
+from collector.stores.s3.login import Login, log_in
+from collector.stores.s3.shortcut import Shortcut
 from collector.stores.s3.target import Target
 from collector.stores.transport import Response, Slice, Transport
-
-_NO_RETRIES: Any = {"total_max_attempts": 1, "mode": "standard"}
 
 
 @dataclass
@@ -34,147 +31,13 @@ class _Exchange:
     """One call. Bodies pass by botocore, which would read them in threads, and hash them."""
 
     op: str
+    params: dict[str, Any]
     body: Slice | None
     work_seconds: float
     sent: bool = False
+    # A refusal that the shortcut got. botocore is given it in place of its first answer.
+    refusal: Response | None = None
     response: Response | None = None
-
-
-_exchange: contextvars.ContextVar[_Exchange] = contextvars.ContextVar("exchange")
-
-
-@dataclass
-class _Login:
-    """A botocore client, which is bound to the credentials that it found when it was made."""
-
-    client: Any
-    credentials: Any
-    expires: float
-    has_worked: bool = False
-
-
-class Client:
-    def __init__(self, target: Target) -> None:
-        _tidy_environment()
-        self._target = target
-        self._transport = Transport(target.address_hint, os.environ.get("AWS_CA_BUNDLE"))
-        self._loader = create_loader()
-        self._login: _Login | None = None
-        self._logging_in = asyncio.Lock()
-
-    async def call(
-        self, op: str, params: dict[str, Any], body: Slice | None = None, work_seconds: float = 0
-    ) -> dict[str, Any]:
-        """botocore's answer. For GetObject, `Body` is the transport's `Response`."""
-        while True:
-            login = await self._log_in(op)
-            try:
-                answer = await self._call(login, _Exchange(op, body, work_seconds), params)
-            except BadCredentials:
-                login.expires = 0
-                # Credentials that used to work have probably been replaced already.
-                if not login.has_worked:
-                    raise
-            else:
-                login.has_worked = True
-                return answer
-
-    async def close(self) -> None:
-        await self._transport.close()
-
-    async def _call(
-        self, login: _Login, exchange: _Exchange, params: dict[str, Any]
-    ) -> dict[str, Any]:
-        op, body = exchange.op, exchange.body
-        params = {"Bucket": self._target.bucket, **params}
-        if op == "CreateBucket" and (region := login.client.meta.region_name) != "us-east-1":
-            params["CreateBucketConfiguration"] = {"LocationConstraint": region}
-        if body:
-            params["ContentLength"] = body.size
-        token = _exchange.set(exchange)
-        try:
-            answer: dict[str, Any] = await getattr(login.client, xform_name(op))(**params)
-        except Exception as error:
-            if isinstance(error, StoreError) or (body and error is body.failure):
-                raise
-            raise self._explain(error, exchange) from None
-        finally:
-            _exchange.reset(token)
-        return answer | {"Body": exchange.response}
-
-    def _explain(self, error: Exception, exchange: _Exchange) -> StoreError:
-        if not exchange.sent:
-            return self._no_credentials(error, exchange.op)
-        if not isinstance(error, ClientError):
-            message = f"not an S3 answer: {scrub(error)}"
-            return StoreError(message, op=exchange.op, hint=self._target.address_hint)
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        said = error.response.get("Error", {})
-        code, message = said.get("Code") or "", said.get("Message") or ""
-        return explain(self._target, exchange.op, status, code, message)
-
-    def _no_credentials(self, error: Exception, op: str) -> StoreError:
-        message = f"no credentials: {scrub(error) or type(error).__name__}"
-        return BadCredentials(message, op=op, hint=self._target.credentials_hint)
-
-    async def _send(self, request: AWSPreparedRequest, **_: object) -> AioAWSResponse:
-        exchange = _exchange.get()
-        exchange.sent = True
-        headers = {
-            name: value.decode() if isinstance(value, bytes) else value
-            for name, value in request.headers.items()
-            if name != "Expect"
-        }
-        made: Any = request.body or b""
-        body = exchange.body if request.method == "PUT" and exchange.body else made
-        exchange.response = response = await self._transport.send(
-            exchange.op, request.method, request.url, headers, body, exchange.work_seconds
-        )
-        lower = {name.lower(): value for name, value in response.headers.items()}
-        return AioAWSResponse(request.url, response.status, lower, _Read(response.body))
-
-    async def _log_in(self, op: str) -> _Login:
-        try:
-            # The bound covers the wait for the lock, or hung logins would add up.
-            async with asyncio.timeout(transport.STALL_SECONDS), self._logging_in:
-                if self._login is None or self._login.expires <= time.time():
-                    self._login = await self._new_login()
-                return self._login
-        except StoreError:
-            raise
-        except Exception as error:  # Providers raise whatever their files and programs do.
-            raise self._no_credentials(error, op) from None
-
-    async def _new_login(self) -> _Login:
-        target = self._target
-        session = AioSession()
-        session.register_component("data_loader", self._loader)
-        # This one is for the clients that fetch credentials.
-        half = transport.STALL_SECONDS / 2
-        session.set_default_client_config(
-            AioConfig(connect_timeout=half, read_timeout=half, retries=_NO_RETRIES)
-        )
-        expires = math.inf
-        if target.credentials:
-            key = await target.credentials()
-            session.set_credentials(key.access_key, key.secret_key, key.token)
-            expires = key.expires
-        config = AioConfig(
-            signature_version="s3v4",
-            s3={"addressing_style": target.addressing, "payload_signing_enabled": False},
-            parameter_validation=False,
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        # With a wrong region, S3 names the right one, and botocore goes there from then on.
-        region = target.region or os.environ.get("AWS_REGION")
-        region = region or session.get_config_variable("region") or "us-east-1"
-        async with session.create_client(
-            "s3", region_name=region, endpoint_url=target.endpoint, config=config
-        ) as client:
-            # Leaving closes only the client's own connection pool, which we never use.
-            client.meta.events.register("before-send.s3", self._send)
-        return _Login(client, await session.get_credentials(), expires)
 
 
 @dataclass
@@ -187,11 +50,120 @@ class _Read:
         return self.data
 
 
-def _tidy_environment() -> None:
-    # botocore takes an empty AWS_PROFILE or AWS_DEFAULT_REGION at its word, and a Secret made
-    # with `echo` ends in a newline.
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        if value := os.environ[name].strip():
-            os.environ[name] = value
-        else:
-            del os.environ[name]
+_exchange: contextvars.ContextVar[_Exchange] = contextvars.ContextVar("exchange")
+
+
+class Client:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        ca_bundle = os.environ.get("AWS_CA_BUNDLE", "").strip()
+        self._transport = Transport(target.address_hint, ca_bundle)
+        self._loader = create_loader()
+        self._login: Login | None = None
+        self._logging_in = asyncio.Lock()
+        self._shortcut: Shortcut | None = None
+        self._needs_digest = False
+
+    async def call(
+        self, op: str, params: dict[str, Any], body: Slice | None = None, work_seconds: float = 0
+    ) -> dict[str, Any]:
+        """botocore's answer. For GetObject, `Body` is the transport's `Response`."""
+        while True:
+            login = await self._log_in(op)
+            has_worked = login.has_worked
+            if body and self._needs_digest:
+                params = {**params, "ContentMD5": body.md5()}
+            try:
+                answer = await self._call(login, _Exchange(op, params, body, work_seconds))
+            except BadCredentials:
+                login.expires = 0
+                # Credentials that used to work have probably been replaced already.
+                if not has_worked:
+                    raise
+            except NeedsDigest:
+                if not body or "ContentMD5" in params:
+                    raise
+                self._needs_digest = True
+            else:
+                login.has_worked = True
+                return answer
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _call(self, login: Login, exchange: _Exchange) -> dict[str, Any]:
+        token = _exchange.set(exchange)
+        try:
+            return await self._take_shortcut(login, exchange) or await self._ask(login, exchange)
+        except Exception as error:
+            if isinstance(error, StoreError) or (exchange.body and error is exchange.body.failure):
+                raise
+            raise self._explain(error, exchange) from None
+        finally:
+            _exchange.reset(token)
+
+    async def _take_shortcut(self, login: Login, exchange: _Exchange) -> dict[str, Any] | None:
+        shortcut, op, body = self._shortcut, exchange.op, exchange.body
+        if op != "PutObject" or self._needs_digest or not (shortcut and body and login.credentials):
+            return None
+        credentials = await login.credentials.get_frozen_credentials()
+        url, headers = shortcut.sign(exchange.params["Key"], credentials)
+        response = await self._transport.send(op, "PUT", url, headers, body)
+        if response.status == 200 and "ETag" in response.headers:
+            return {"ETag": response.headers["ETag"]}
+        exchange.refusal = response
+        return None
+
+    async def _ask(self, login: Login, exchange: _Exchange) -> dict[str, Any]:
+        params = {"Bucket": self._target.bucket, **exchange.params}
+        if exchange.body:
+            params["ContentLength"] = exchange.body.size
+        region = login.client.meta.region_name
+        if exchange.op == "CreateBucket" and self._target.vendor == "S3" and region != "us-east-1":
+            params["CreateBucketConfiguration"] = {"LocationConstraint": region}
+        answer = await getattr(login.client, xform_name(exchange.op))(**params)
+        return {**answer, "Body": exchange.response}
+
+    async def _send(self, request: AWSPreparedRequest, **_: object) -> AioAWSResponse:
+        exchange = _exchange.get()
+        exchange.sent = True
+        headers = {
+            name: value.decode() if isinstance(value, bytes) else value
+            for name, value in request.headers.items()
+            if name != "Expect"
+        }
+        made: Any = request.body or b""
+        body = exchange.body if request.method == "PUT" and exchange.body else made
+        response = exchange.refusal or await self._transport.send(
+            exchange.op, request.method, request.url, headers, body, exchange.work_seconds
+        )
+        exchange.response, exchange.refusal = response, None
+        if exchange.op == "PutObject" and response.status == 200:
+            authorization = headers.get("Authorization", "")
+            self._shortcut = Shortcut.learn(exchange.params["Key"], request.url, authorization)
+        lower: Any = {name.lower(): value for name, value in response.headers.items()}
+        return AioAWSResponse(request.url, response.status, lower, _Read(response.body))
+
+    def _explain(self, error: Exception, exchange: _Exchange) -> StoreError:
+        if not exchange.sent:
+            return no_credentials(error, exchange.op, self._target.credentials_hint)
+        if not isinstance(error, ClientError):
+            message = f"not an S3 answer: {scrub(error)}"
+            return StoreError(message, op=exchange.op, hint=self._target.address_hint)
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        said = error.response.get("Error", {})
+        code, message = said.get("Code") or "", said.get("Message") or ""
+        return explain(self._target, exchange.op, status, code, message)
+
+    async def _log_in(self, op: str) -> Login:
+        if self._login and self._login.expires > time.time():
+            return self._login
+        try:
+            # The bound covers the wait for the lock, or hung logins would add up.
+            async with asyncio.timeout(transport.STALL_SECONDS), self._logging_in:
+                if self._login is None or self._login.expires <= time.time():
+                    self._login = await log_in(self._target, self._loader)
+                    self._login.client.meta.events.register("before-send.s3", self._send)
+                return self._login
+        except Exception as error:  # Providers raise whatever their files and programs do.
+            raise no_credentials(error, op, self._target.credentials_hint) from None

@@ -1,20 +1,20 @@
 """Turns S3's error codes into the contract's errors, with hints."""
 
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
-from collector.stores.remote import Blip, scrub
+from collector.stores.remote import (
+    BUSY_HINT,
+    BadCredentials,
+    Blip,
+    NoBucket,
+    Unsupported,
+    is_brief,
+    scrub,
+)
 from collector.stores.s3.target import Target
 
 
-class NoBucket(NotFound):
-    pass
-
-
-class BadCredentials(Denied):
-    """Loading credentials again may help, which it does not for a missing permission."""
-
-
-class Unsupported(StoreError):
-    """The server does not take this request in this form."""
+class NeedsDigest(StoreError):
+    """A bucket with Object Lock takes no body without a checksum."""
 
 
 _BAD_CREDENTIALS = {
@@ -62,6 +62,8 @@ def explain(target: Target, op: str, status: int, code: str, said: str) -> Store
     kind, hint = _classify(target, op, status, code)
     if kind is Denied and "kms:" in said.lower():
         hint = "grant kms:GenerateDataKey and kms:Decrypt on the bucket's key"
+    if status == 400 and "content-md5" in said.lower() and code != "BadDigest":
+        kind = NeedsDigest
     return kind(scrub(f"{code or status}: {said}"), op=op, hint=hint)
 
 
@@ -81,7 +83,9 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         return StoreError, f"correct {vendor}_BUCKET"
     if code == "NoSuchUpload":
         return Conflict, "check that only one collector writes this node's objects"
-    if code == "NoSuchKey" or (status == 404 and op in ("HeadObject", "GetObject")):
+    if code == "NoSuchKey" or (
+        status == 404 and op in ("HeadObject", "GetObject", "UploadPartCopy")
+    ):
         return NotFound, ""
     if status in (412, 416):
         return Conflict, ""
@@ -89,8 +93,8 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         return Refused, "the store does not take this name or size"
     if status == 507 or "Quota" in code:
         return StoreError, "free some space in the store, or raise the bucket's quota"
-    if code in _BRIEF or status in (408, 429) or (status >= 500 and status != 501):
-        return Blip, "the store is overloaded or failing; check its health"
+    if code in _BRIEF or is_brief(status):
+        return Blip, BUSY_HINT
     return Unsupported if status in (400, 405, 501) else StoreError, target.address_hint
 
 

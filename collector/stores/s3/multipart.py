@@ -2,12 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from collector.stores.base import PART_BYTES, Body, Conflict, Denied, NotFound, Stored, StoreError
-from collector.stores.remote import briefly, spans, with_retries
-from collector.stores.s3.errors import BadCredentials, Unsupported
+from collector.stores.base import PART_BYTES, Body, Stored, StoreError
+from collector.stores.remote import (
+    CannotAppend,
+    Unsupported,
+    briefly,
+    if_allowed,
+    needed_to_append,
+    spans,
+    with_retries,
+)
 from collector.stores.transport import Slice, byte_range
 
 Call = Callable[..., Awaitable[dict[str, Any]]]
@@ -17,10 +24,6 @@ MAX_PARTS = 10_000
 MIN_PART_BYTES = 5 * 2**20
 COPY_BYTES = 2**30  # S3 allows 5 GiB, but a retry repeats the whole part.
 _SLOWEST_COPY = 4 * 2**20  # bytes a second
-
-
-class CopyRefused(StoreError):
-    """The store will not build an object from a copy of itself."""
 
 
 def plan(kept: int, size: int) -> tuple[list[Span], list[Span]]:
@@ -50,12 +53,14 @@ class Uploads:
             try:
                 # Cancelling this request would lose the id that an abort needs.
                 upload = (await asyncio.shield(opening))["UploadId"]
-                return await self._fill({"Key": name, "UploadId": upload}, body, base)
+                stored = await self._fill({"Key": name, "UploadId": upload}, body, base)
             except BaseException:
                 await self._abandon(name, opening)
                 raise
         finally:
             self._active.discard(name)
+        await self.settle()
+        return stored
 
     async def settle(self) -> None:
         """Try again the aborts that failed."""
@@ -67,7 +72,7 @@ class Uploads:
 
     async def _fill(self, upload: dict[str, str], body: Body, base: Stored | None) -> Stored:
         copies, sends = plan(base.size if base else 0, body.size)
-        tags = []
+        tags: list[str] = []
         if base:
             for span in copies:
                 tags.append(await self._copy(upload, len(tags) + 1, span, base))
@@ -84,12 +89,12 @@ class Uploads:
             )
         except Unsupported as error:
             if base:  # Some servers want all parts to be of one size.
-                raise CopyRefused(str(error), op=error.op) from error
+                raise CannotAppend(str(error), op=error.op) from error
             raise
         return Stored(body.size, done["ETag"])
 
     async def _copy(self, upload: dict[str, str], number: int, span: Span, base: Stored) -> str:
-        try:
+        with needed_to_append():
             answer = await self._step(
                 "UploadPartCopy",
                 **upload,
@@ -98,15 +103,9 @@ class Uploads:
                 CopySourceIfMatch=base.tag,
                 work_seconds=(span[1] - span[0]) / _SLOWEST_COPY,
             )
-        except NotFound as error:
-            raise Conflict(f"{upload['Key']} is gone", op=error.op) from error
-        except BadCredentials:
-            raise
-        except (Denied, Unsupported) as error:
-            raise CopyRefused(str(error), op=error.op, hint=error.hint) from error
         # A server that knows no part copies may take the request for an empty part.
         if not (tag := answer.get("CopyPartResult", {}).get("ETag")):
-            raise CopyRefused("the part was not copied", op="UploadPartCopy")
+            raise CannotAppend("the part was not copied", op="UploadPartCopy")
         return str(tag)
 
     async def _step(self, op: str, **params: Any) -> dict[str, Any]:
@@ -116,7 +115,7 @@ class Uploads:
         debt: tuple[str, str | None] = name, None
         self._owed.append(debt)
         async with briefly():
-            with contextlib.suppress(StoreError, KeyError):
+            with contextlib.suppress(StoreError):
                 upload = (await opening)["UploadId"]
                 self._owed.remove(debt)
                 self._owed.append(debt := (name, upload))
@@ -136,7 +135,7 @@ class Uploads:
     async def _sweep(self, name: str) -> None:
         found: list[str] = []
         page: dict[str, str] = {}
-        with _if_allowed():
+        with if_allowed():
             while True:
                 answer = await self._call("ListMultipartUploads", Prefix=name, **page)
                 found += [u["UploadId"] for u in answer.get("Uploads", []) if u["Key"] == name]
@@ -148,16 +147,5 @@ class Uploads:
         self._swept.add(name)
 
     async def _abort(self, name: str, upload: str) -> None:
-        with _if_allowed():
+        with if_allowed():
             await self._call("AbortMultipartUpload", Key=name, UploadId=upload)
-
-
-@contextlib.contextmanager
-def _if_allowed() -> Iterator[None]:
-    """Passes over what a retry cannot mend. That is left to the bucket's lifecycle rule."""
-    try:
-        yield
-    except BadCredentials:
-        raise
-    except (Denied, Unsupported, NotFound, Conflict):
-        pass

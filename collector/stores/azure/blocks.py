@@ -1,0 +1,48 @@
+"""Which blocks a blob keeps as it grows, and which are sent."""
+
+import base64
+import itertools
+import os
+from dataclasses import dataclass
+
+from collector.stores.base import PART_BYTES
+from collector.stores.remote import spans
+
+MAX_BLOCKS = 50_000
+# Each append adds a block and carries the whole list twice, so small blocks at the end are sent
+# again as one. Merging only those of one size class resends a byte once for each class at most.
+SIZE_CLASSES = (4 * 2**20, 128 * 2**10, 4 * 2**10, 0)
+MERGE_COUNT = 32
+# All ids of a blob must have one length.
+_ID_CHARACTERS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    id: str
+    size: int
+
+
+def new_id() -> str:
+    # Random, so a request that was given up on cannot land on a later block.
+    return base64.b64encode(os.urandom(6).hex().encode()).decode()
+
+
+def plan(committed: list[Block], size: int) -> tuple[list[Block], list[tuple[int, int]]]:
+    """The blocks to keep, and the ranges to send after them for a blob of `size` bytes."""
+    if committed and len(committed[0].id) == _ID_CHARACTERS:
+        kept = committed[: len(committed) - _to_merge(committed)]
+        sends = spans(sum(block.size for block in kept), size, PART_BYTES)
+        if kept and len(kept) + len(sends) <= MAX_BLOCKS:
+            return kept, sends
+    # Half of the list stays free, for the blob to grow into.
+    return [], spans(0, size, max(PART_BYTES, -(-size // (MAX_BLOCKS // 2))))
+
+
+def _to_merge(blocks: list[Block]) -> int:
+    """How many of the last blocks to send again."""
+    for upper, lower in itertools.pairwise(SIZE_CLASSES):
+        run = list(itertools.takewhile(upper.__gt__, (block.size for block in reversed(blocks))))
+        if sum(size >= lower for size in run) >= MERGE_COUNT:
+            return len(run)
+    return 0

@@ -1,0 +1,167 @@
+"""The store contract on GCS. An object grows by composing it with a temporary one, its tail."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from collector.stores.base import Body, Conflict, Entry, NotFound, Stored
+from collector.stores.gcs.api import ADDRESS_HINT, Api, version
+from collector.stores.gcs.upload import BINARY, upload
+from collector.stores.objects import Page, RemoteStore
+from collector.stores.remote import (
+    Unsupported,
+    briefly,
+    if_allowed,
+    needed_to_append,
+    understood,
+)
+from collector.stores.transport import Response
+
+# Beside the folders that readers look into, so a tail never shows up in a session.
+TAILS = ".collector-tmp/"
+# GCS throttles more than one write a second to one name.
+WRITE_SECONDS = 1.0
+# A live collector keeps a tail for a moment only.
+ORPHAN_SECONDS = 600.0
+_FIELDS = "items(name,size,updated),prefixes,nextPageToken"
+
+
+class GcsStore(RemoteStore):
+    min_append_bytes = 2**20
+
+    def __init__(self, api: Api, root: str) -> None:
+        super().__init__("gs", api.bucket, root)
+        self._api = api
+        self._tails = self._keys.prefix(TAILS)
+        # When each name was last written, oldest first, and for the last second only.
+        self._written: dict[str, float] = {}
+        self._has_swept = False
+        self._young: set[str] = set()  # Tails that the sweep found, and that may be in use.
+        self._owed: set[str] = set()  # Tails that are still to be deleted.
+        self._in_use: set[str] = set()
+
+    async def close(self) -> None:
+        try:
+            await self._settle()
+        finally:
+            await self._api.close()
+
+    async def _put(self, name: str, body: Body) -> Stored:
+        async with self._turn(name, body):
+            return await upload(self._api, name, body)
+
+    async def _append(self, name: str, body: Body, stored: Stored) -> Stored:
+        tail = self._tail(name)
+        async with self._turn(name, body):
+            self._in_use.add(tail)
+            try:
+                with needed_to_append():
+                    added = await upload(self._api, tail, body, stored.size)
+                    grown = await self._compose(name, stored, tail, added)
+            finally:
+                self._in_use.discard(tail)
+                self._owed.add(tail)
+                await self._settle()
+        if grown is None:
+            return await self._put(name, body)
+        if grown.size != body.size:  # An emulator that ignores preconditions
+            raise Conflict(f"{name} has changed", op="objects.compose")
+        return grown
+
+    async def _compose(self, name: str, stored: Stored, tail: str, added: Stored) -> Stored | None:
+        sources = [{"name": name}, {"name": tail, "generation": added.tag}]
+        document = {"sourceObjects": sources, "destination": {"contentType": BINARY}}
+        url = self._api.object_url(name, "/compose", ifGenerationMatch=stored.tag)
+        try:
+            response = await self._api.post("objects.compose", url, document)
+        except Unsupported as error:
+            # A lifecycle rule has moved this one object, and sources must share their class.
+            if "storage class" in str(error).lower():
+                return None
+            raise
+        return version("objects.compose", response)
+
+    async def _create_bucket(self) -> None:
+        await self._api.create_bucket()
+
+    async def _stat(self, name: str) -> Stored:
+        url = self._api.object_url(name, fields="size,generation")
+        return version("objects.get", await self._api.send("objects.get", "GET", url))
+
+    async def _get(self, name: str, wanted: str | None) -> Response:
+        url = self._api.object_url(name, alt="media")
+        return await self._api.send("objects.get", "GET", url, {"Range": wanted} if wanted else {})
+
+    async def _page(self, prefix: str, delimiter: str, token: str | None) -> Page:
+        query = {"prefix": prefix, "delimiter": delimiter, "pageToken": token or ""}
+        url = self._api.list_url(**query, fields=_FIELDS)
+        response = await self._api.send("objects.list", "GET", url)
+        with understood("objects.list", ADDRESS_HINT):
+            page = dict(json.loads(response.body))
+            objects = [
+                Entry(i["name"], int(i["size"]), datetime.fromisoformat(i["updated"]).timestamp())
+                for i in page.get("items", [])
+                if prefix == self._tails or not i["name"].startswith(self._tails)
+            ]
+            folders = [name for name in page.get("prefixes", []) if name != self._tails]
+            return Page(objects, folders, page.get("nextPageToken"))
+
+    async def _delete(self, name: str) -> None:
+        await self._api.send("objects.delete", "DELETE", self._api.object_url(name))
+
+    def _tail(self, name: str) -> str:
+        # One name for each key, so the next write clears what a crash left.
+        return self._tails + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, name: str, body: Body) -> AsyncIterator[None]:
+        """Paces writes to one name, and tidies up after one that worked."""
+        if (last := self._written.get(name)) is not None:
+            await asyncio.sleep(last + WRITE_SECONDS - time.monotonic())
+        try:
+            yield
+        except NotFound:  # Nothing was written.
+            raise
+        except BaseException:
+            self._note_write(name)
+            raise
+        self._note_write(name)
+        if body.size >= self.min_append_bytes and not self._has_swept:
+            await self._sweep()
+        if self._young and (tail := self._tail(name)) in self._young:
+            self._young.remove(tail)
+            self._owed.add(tail)
+        await self._settle()
+
+    def _note_write(self, name: str) -> None:
+        now = time.monotonic()
+        self._written.pop(name, None)
+        self._written[name] = now
+        while self._written[oldest := next(iter(self._written))] < now - WRITE_SECONDS:
+            del self._written[oldest]
+
+    async def _sweep(self) -> None:
+        """Find the tails of collectors that were killed, on this node or any other."""
+        self._has_swept = True
+        async with briefly():
+            async for page in self._pages(self._tails, ""):
+                for entry in page.objects:
+                    is_orphan = entry.modified < time.time() - ORPHAN_SECONDS
+                    (self._owed if is_orphan else self._young).add(entry.key)
+
+    async def _settle(self) -> None:
+        if not self._owed:
+            return
+        async with briefly():
+            while due := self._owed - self._in_use:
+                self._owed.remove(tail := due.pop())
+                try:
+                    with if_allowed():
+                        await self._delete(tail)
+                except BaseException:
+                    self._owed.add(tail)
+                    raise

@@ -1,0 +1,160 @@
+"""The part of the contract that is the same for every remote store."""
+
+import abc
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import structlog
+
+from collector.stores.base import Body, Conflict, Entry, NotFound, Stored, StoreError
+from collector.stores.remote import CannotAppend, Keys, NoBucket
+from collector.stores.transport import Response, byte_range
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A page of a listing, in whole object names. Folders end in a slash."""
+
+    objects: list[Entry]
+    folders: list[str]
+    next: str | None
+
+
+class RemoteStore(abc.ABC):
+    """Subclasses deal in object names, which start with the root prefix."""
+
+    # A smaller object is sent whole.
+    min_append_bytes: int
+
+    def __init__(self, scheme: str, bucket: str, root: str) -> None:
+        self._keys = Keys(root)
+        self._appends_work = True
+        self._making_bucket = asyncio.Lock()
+        self._bucket_failure: StoreError | None = None
+        self.location = self._keys.location(scheme, bucket)
+
+    async def put(self, key: str, body: Body) -> Stored:
+        name = self._keys.name(key)
+        with contextlib.suppress(NoBucket):
+            return await self._put(name, body)
+        failure = await self._make_bucket()
+        try:
+            return await self._put(name, body)
+        except NoBucket as error:
+            raise failure or StoreError(str(error), op=error.op, hint=error.hint) from None
+
+    def can_append(self, stored: Stored) -> bool:
+        return self._appends_work and stored.size >= self.min_append_bytes
+
+    async def append(self, key: str, body: Body, stored: Stored) -> Stored:
+        if self.can_append(stored):
+            try:
+                return await self._append(self._keys.name(key), body, stored)
+            except NotFound as error:
+                raise Conflict(f"{key} is gone", op=error.op) from error
+            except CannotAppend as refusal:
+                return await self._rewrite(key, body, stored, refusal)
+        return await self.put(key, body)
+
+    async def stat(self, key: str) -> Stored:
+        return await self._stat(self._keys.name(key))
+
+    async def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
+        if end is not None and end <= start:
+            await self.stat(key)
+            return b""
+        wanted = byte_range(start, end) if start or end else None
+        try:
+            response = await self._get(self._keys.name(key), wanted)
+        except Conflict:  # The range starts past the end.
+            return b""
+        # A server may ignore a range.
+        return response.body if response.status == 206 else response.body[start:end]
+
+    async def objects(self, prefix: str) -> AsyncIterator[Entry]:
+        async for page in self._pages(self._keys.prefix(prefix), ""):
+            for entry in page.objects:
+                if not entry.key.endswith("/"):
+                    yield Entry(self._keys.key(entry.key), entry.size, entry.modified)
+
+    async def folders(self, prefix: str) -> AsyncIterator[str]:
+        parent = self._keys.prefix(prefix)
+        async for page in self._pages(parent, "/"):
+            for folder in page.folders:
+                if name := folder[len(parent) : -1]:
+                    yield name
+
+    async def delete(self, key: str) -> None:
+        with contextlib.suppress(NotFound):
+            await self._delete(self._keys.name(key))
+
+    @abc.abstractmethod
+    async def close(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _put(self, name: str, body: Body) -> Stored: ...
+
+    @abc.abstractmethod
+    async def _append(self, name: str, body: Body, stored: Stored) -> Stored: ...
+
+    @abc.abstractmethod
+    async def _create_bucket(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _stat(self, name: str) -> Stored: ...
+
+    @abc.abstractmethod
+    async def _get(self, name: str, wanted: str | None) -> Response:
+        """`wanted` is a Range header."""
+
+    @abc.abstractmethod
+    async def _page(self, prefix: str, delimiter: str, token: str | None) -> Page: ...
+
+    @abc.abstractmethod
+    async def _delete(self, name: str) -> None: ...
+
+    async def _make_bucket(self) -> StoreError | None:
+        """One request for all waiting writers. It may fail because another node was quicker."""
+        is_first = not self._making_bucket.locked()
+        async with self._making_bucket:
+            if is_first:
+                try:
+                    await self._create_bucket()
+                    self._bucket_failure = None
+                except StoreError as error:
+                    self._bucket_failure = error
+        return self._bucket_failure
+
+    async def _pages(self, prefix: str, delimiter: str) -> AsyncIterator[Page]:
+        token = None
+        while True:
+            try:
+                page = await self._page(prefix, delimiter, token)
+            except NoBucket:
+                return
+            yield page
+            # A page may be short or empty and still not be the last.
+            if not (token := page.next):
+                return
+
+    async def _rewrite(self, key: str, body: Body, old: Stored, refusal: CannotAppend) -> Stored:
+        """Send everything, and stop appending unless only this object was at fault."""
+        # Without the right to list, a missing source is denied too.
+        was_intact = await self._peek(key) == old
+        stored = await self.put(key, body)
+        if (was_intact or await self._peek(key) is None) and self._appends_work:
+            self._appends_work = False
+            remedy = refusal.hint or f"the store lacks {refusal.op}"
+            hint = f"growing files are sent whole, and so less often; {remedy}"
+            log.warning("store_cannot_append", op=refusal.op, error=str(refusal), hint=hint)
+        return stored
+
+    async def _peek(self, key: str) -> Stored | None:
+        try:
+            return await self.stat(key)
+        except StoreError:
+            return None

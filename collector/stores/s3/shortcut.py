@@ -1,0 +1,39 @@
+"""PutObject without botocore's client, which spends most of a small upload's CPU time.
+
+A node can hold thousands of small files at shutdown, and has 200m CPU to send them. The
+shortcut repeats a request that botocore has made with success, for another key.
+"""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
+
+# Other schemes, such as that of directory buckets, stay with botocore.
+_SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
+_UNSIGNED_BODY = Config(s3={"payload_signing_enabled": False})
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    bucket_url: str
+    region: str
+
+    @classmethod
+    def learn(cls, name: str, url: str, authorization: str) -> "Shortcut | None":
+        scope = _SCOPE.match(authorization)
+        if scope and url.endswith(quote(name)):
+            return cls(url.removesuffix(quote(name)), scope[1])
+        return None
+
+    def sign(self, name: str, credentials: ReadOnlyCredentials) -> tuple[str, dict[str, str]]:
+        """The URL and headers that store `name`."""
+        url = self.bucket_url + quote(name)
+        request = AWSRequest("PUT", url)
+        request.context["client_config"] = _UNSIGNED_BODY
+        S3SigV4Auth(credentials, "s3", self.region).add_auth(request)
+        return url, dict(request.headers.items())
