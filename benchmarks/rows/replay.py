@@ -14,7 +14,7 @@ from benchmarks.bucket import Bucket
 from benchmarks.events import Event, Sender, Series, payload, recorded
 from benchmarks.node import SESSION
 from benchmarks.process import Process, RunFailed, launch
-from benchmarks.rig import CLUSTER, OURS, Figures, Rig
+from benchmarks.rig import CLUSTER, OURS, Figures, Rig, Side
 from tests.support.processes import free_port
 
 # The list that the dashboard's job page asks for.
@@ -38,7 +38,7 @@ def first_task_list(rig: Rig) -> Figures:
     # The pool is left last, since only the server's end frees a request that hangs.
     with ThreadPoolExecutor() as pool, launch(command, rig.s3.env(bucket.name), log) as process:
         process.wait_for_port(port)
-        answer = pool.submit(_ask, process, f"http://127.0.0.1:{port}")
+        answer = pool.submit(_ask, process, rig.side, f"http://127.0.0.1:{port}")
         process.wait_for(answer.done, "the task list", 3600)
         figures = {
             "seconds": time.monotonic() - process.started,
@@ -60,15 +60,18 @@ def _require_free(port: int) -> None:
         raise RunFailed(f"KubeRay's server needs port {port}, which is in use") from None
 
 
-def _ask(process: Process, address: str) -> bytes:
+def _ask(process: Process, side: Side, address: str) -> bytes:
     browser = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
     )
     try:
-        # KubeRay's server drops an answer that took over 35 s, but keeps the loaded session.
-        with contextlib.suppress(http.client.RemoteDisconnected):
+        if side == OURS:
+            address += f"/default/{CLUSTER}/{SESSION}"
+        else:
+            # It drops an answer that took over 35 s, but keeps the loaded session.
+            with contextlib.suppress(http.client.RemoteDisconnected):
+                browser.open(address + _ENTER).close()
             browser.open(address + _ENTER).close()
-        browser.open(address + _ENTER).close()
         with browser.open(address + _TASKS) as response:
             return bytes(response.read())
     except OSError as error:

@@ -59,16 +59,16 @@ class Summary:
 
     @property
     def has_ended(self) -> bool:
-        """Whether Ray is known to be gone. A snapshot of a live node is complete, but not over."""
-        heads = [node for node, found in self.manifests.items() if found.role == "head"]
-        return self.ending in ("complete", "incomplete", "killed") and not any(
-            map(self.left_alive, heads)
-        )
+        return self.ending in ("complete", "incomplete", "killed")
 
-    def left_alive(self, node: str) -> bool:
-        """Whether the node's collector stopped in good order while Ray still ran."""
-        found = self.manifests.get(node)
-        return found is not None and found.state != "running" and found.raylet == "alive"
+    @property
+    def heads_left_alive(self) -> list[str]:
+        """The heads that still ran when their collector, or `collector snapshot`, finished."""
+        return [
+            node
+            for node, found in self.manifests.items()
+            if found.role == "head" and found.state != "running" and found.raylet == "alive"
+        ]
 
     @property
     def sentence(self) -> str:
@@ -78,7 +78,7 @@ class Summary:
         lacking = sum(self.node_ending(node) != "complete" for node in self.nodes)
         return {
             "running": f"This session is still running.{last}",
-            "complete": f"This session ended cleanly.{last}",
+            "complete": f"This session was collected to the end, with nothing lost.{last}",
             "incomplete": "This session ended uncleanly: data may be missing for "
             f"{lacking} of {counted(len(self.nodes), 'node')}.{last}",
             "killed": f"This session ended uncleanly: it was killed, or its collector was.{last}",

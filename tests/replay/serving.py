@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import urllib.request
+from collections import defaultdict
 
 from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
@@ -16,6 +17,24 @@ from collector.stores.local import LocalStore
 from tests.support.processes import running, wait_until
 
 COLLECTOR = [sys.executable, "-m", "collector"]
+
+
+class WatchedStore(LocalStore):
+    """Notes the size of each read. A read takes its key's next fault: an error, or a gate."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.reads, self.faults = defaultdict(list), {}
+
+    async def read(self, key, start=0, end=None):
+        fault = self.faults[key].pop(0) if self.faults.get(key) else None
+        if isinstance(fault, Exception):
+            raise fault
+        if fault:
+            await fault.wait()
+        content = await super().read(key, start, end)
+        self.reads[key].append(len(content))
+        return content
 
 
 class Viewer:

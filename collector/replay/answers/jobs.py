@@ -62,7 +62,7 @@ async def list_jobs(session: Session) -> list[Json]:
     jobs = [_merged(group) for group in grouped.values()]
     if summary.has_ended and summary.last_data:
         for job in (job for job in jobs if job.progress < _PROGRESS["FAILED"]):
-            job.message = "The session ended before this job's result was recorded."
+            job.message = "Collection ended before this job's result was recorded."
             job.end_time = job.end_time or to_ns(summary.last_data) // 10**6
     jobs.sort(key=lambda job: (job.job_id or "", job.submission_id or ""))
     return [msgspec.structs.asdict(job) for job in jobs]
@@ -105,7 +105,7 @@ def _exported(record: Json) -> Json:
     env = record.get("runtime_env_json")
     return record | {
         "submission_id": record["submission_job_id"],
-        "runtime_env": json_object(env) if isinstance(env, str) else None,
+        "runtime_env": (isinstance(env, str) and json_object(env)) or None,
         "metadata": record.get("metadata") or None,
     }
 
@@ -121,6 +121,7 @@ def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
     defined = life.definition or DriverDefinition(job)
     created, finished = life.first("CREATED"), life.first("FINISHED")
     node = hex_id(defined.driver_node_id)
+    env = json_object(defined.config.serialized_runtime_env)
     report = Job(
         job_id=job.hex(),
         submission_id=defined.config.metadata.get("job_submission_id"),
@@ -131,7 +132,7 @@ def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
         },
         entrypoint=defined.entrypoint,
         start_time=created[0] // 10**6 if created else None,
-        runtime_env=json_object(defined.config.serialized_runtime_env),
+        runtime_env=env or None,
     )
     if report.submission_id:
         # A driver's exit doesn't tell how the submission ended.
@@ -143,6 +144,7 @@ def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
         status="SUCCEEDED" if finished else "RUNNING",
         end_time=finished[0] // 10**6 if finished else 0,
         metadata=defined.config.metadata,
+        runtime_env=env,
     )
 
 

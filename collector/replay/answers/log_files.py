@@ -103,12 +103,14 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
         raise Unknown(f"Ray recorded no log position for task {attempt.task_id}{instead}")
     node, name = attempt.node_id, posixpath.basename(file)
     start, end = (getattr(attempt.log, f"std{suffix}_{side}") for side in ("start", "end"))
-    began, ended = attempt.times.get("RUNNING", 0), attempt.ended or math.inf
+    # The worker's own clock, which also dates its files, is best. The owner hears of the end later.
+    ends = [span.end for span, _ in attempt.spans() if span.name.startswith("task::")]
+    began, ended = attempt.times.get("RUNNING", 0), min([attempt.ended or math.inf, *ends])
     extents = []
     for written, extent in await _generations(session, node, name):
         if written >= began - _CLOCK_TICK:
             extents.append(extent)
-            if written > ended or (len(extents) == 1 and 0 <= start <= end <= extent.end):
+            if written > ended:
                 break
     else:
         extents.append(await of_file(session, node, name))

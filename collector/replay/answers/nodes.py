@@ -109,9 +109,7 @@ def addresses(nodes: list[Node]) -> dict[str, str]:
 
 
 def _node(node: str, history: History, summary: Summary, stored: Json, resources: str) -> Node:
-    raw, raylet = b"", _Raylet()
-    with contextlib.suppress(ValueError):
-        raw = bytes.fromhex(node)
+    raw, raylet = _raw(node), _Raylet()
     with contextlib.suppress(msgspec.ValidationError):
         raylet = msgspec.convert(stored.get("raylet", {}), _Raylet, strict=False)
     life = history.nodes.get(raw) or NodeLife()
@@ -131,7 +129,7 @@ def _node(node: str, history: History, summary: Summary, stored: Json, resources
         steps = [(start, NodeTransition("", resources=known))]
     seen = history.seen_dead.get(raw) or NodeLife()
     death = life.first("DEAD") or _stored_death(raylet) or _seen_death(seen, steps)
-    if death := death or _assumed_death(node, summary):
+    if death := death or _assumed_death(node, history, summary):
         steps.append((max(death[0], steps[-1][0]), death[1]))
     return Node(
         id=node,
@@ -164,10 +162,24 @@ def _seen_death(seen: NodeLife, alive: Steps) -> tuple[int, NodeTransition] | No
     return next(deaths, None)
 
 
-def _assumed_death(node: str, summary: Summary) -> tuple[int, NodeTransition] | None:
+def _assumed_death(
+    node: str, history: History, summary: Summary
+) -> tuple[int, NodeTransition] | None:
     """No node outlives its session, though a killed head can tell nobody."""
     manifest = summary.manifests.get(node)
     last = (manifest and manifest.last_data_at) or summary.last_data
     if not summary.has_ended or last is None:
         return None
+    # A head that drains outlasts its collector by seconds. Any other may still be running.
+    for head in summary.heads_left_alive:
+        life = history.nodes.get(_raw(head)) or NodeLife()
+        if not any(step.alive_sub_state == "DRAINING" for _, step in life.steps):
+            return None
     return _dead(to_ns(last), _UNRECORDED)
+
+
+def _raw(node: str) -> bytes:
+    try:
+        return bytes.fromhex(node)
+    except ValueError:
+        return b""

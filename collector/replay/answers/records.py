@@ -32,6 +32,10 @@ async def cluster_events(session: Session) -> list[Json]:
     return await session.part("cluster events", load)
 
 
+def as_row(event: Json) -> Json:
+    return EVENTS.row(event, False) | {"custom_fields": event.get("custom_fields")}
+
+
 def by_job(events: list[Json]) -> dict[str, list[Json]]:
     """As the UI wants them."""
     jobs = defaultdict(list)

@@ -31,9 +31,9 @@ class Tasks:
         return self._attempts.get(_key(task_id, number)) if 0 <= number < _LAST_ATTEMPT else None
 
     def in_order(self) -> list[Attempt]:
-        """By task id, latest attempt first. Spans of tasks that Ray doesn't track are left out."""
+        """By task id, latest attempt first."""
         attempts = map(self._attempts.__getitem__, sorted(self._attempts))
-        return [each for each in attempts if each.times or each.definition is not UNDEFINED]
+        return [each for each in attempts if each.definition is not UNDEFINED or _is_real(each)]
 
     def define(self, event: schema.TaskDefinition, default_type: str) -> None:
         function = _function_name(event.task_func or event.actor_func)
@@ -113,6 +113,14 @@ class Tasks:
 
 
 _fields = msgspec.structs.astuple
+
+
+def _is_real(attempt: Attempt) -> bool:
+    """Whether an attempt without a definition has lost it, and is not one that Ray never lists.
+
+    Threads that are no tasks have spans only. A restarted actor's `__init__` never gets an end.
+    """
+    return bool(attempt.times) and attempt.type != "ACTOR_CREATION_TASK"
 
 
 def _key(task_id: bytes, number: int) -> bytes:

@@ -118,7 +118,8 @@ async def group_list(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("api/v0/cluster_events")
 async def event_list(request: web.Request, session: Session) -> web.Response:
-    return await _list(request, session, records.EVENTS, await records.cluster_events(session))
+    rows = [records.as_row(event) for event in await records.cluster_events(session)]
+    return await _list(request, session, records.EVENTS, rows)
 
 
 async def _list(

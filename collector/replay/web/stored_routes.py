@@ -93,11 +93,10 @@ async def replay_status(request: web.Request, session: Session) -> web.Response:
         for node, manifest in summary.manifests.items()
         for loss in manifest.losses
     ]
-    lost = "The collectors noted data that they could not store." if losses else ""
     return plain(
         summary.as_json(catalog.owned_address(session.keys))
         | {
-            "message": " ".join(filter(None, (summary.sentence, lost, problems.sentence))),
+            "message": f"{summary.sentence} {problems.sentence}".strip(),
             "node_endings": {node: summary.node_ending(node) for node in summary.nodes},
             "loading_percent": progress.percent if progress else None,
             "bad_lines": problems.bad_lines,
