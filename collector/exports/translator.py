@@ -8,6 +8,7 @@ meet here, the definition carries the name, or else is repeated with it and a la
 import base64
 import contextlib
 import hashlib
+import math
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -31,6 +32,7 @@ _PAYLOAD_KEYS = {
 }
 _TASK_SPAN = "task::"
 _SHORTEST_RECORD = 128
+_MAX_NODES = 4096
 _MIB = 2**20
 
 
@@ -57,7 +59,7 @@ class Translator:
         self._names = Recent(2 * _MIB)  # task: its name and module
         self._errors = Recent(2 * _MIB)  # attempt: its error
         self._actors = Recent(_MIB)  # actor: its last state
-        self._addresses: dict[str, str] = {}  # living node: its IP address
+        self._lives: dict[str, tuple[str, int, float]] = {}  # node: its address, start and end
 
     def translate(self, line: bytes, offset: int = 0, pid: int = 0) -> list[Payload]:
         """The events of the line at `offset` in the file of process `pid`. Raises `BadRecord`."""
@@ -134,11 +136,11 @@ class Translator:
 
     def _node_events(self, record: records.NodeRecord) -> Iterator[Payload]:
         node = record.event_data
-        if node.state == "DEAD":
-            self._addresses.pop(node.node_id, None)
-        else:
-            self._addresses[node.node_id] = node.node_manager_address
         start, end = _times(record, node.start_time_ms, node.end_time_ms)
+        until = end if node.state == "DEAD" else math.inf
+        self._lives[node.node_id] = node.node_manager_address, start, until
+        if len(self._lives) > _MAX_NODES:
+            del self._lives[min(self._lives, key=lambda known: self._lives[known][2])]
         yield self._event(record, "NODE_DEFINITION_EVENT", payloads.node_definition(node, start))
         yield self._event(record, "NODE_LIFECYCLE_EVENT", payloads.node_lifecycle(node, start, end))
 
@@ -146,7 +148,11 @@ class Translator:
         job = record.event_data
         start, end = _times(record, job.start_time, job.end_time)
         if not job.is_dead:
-            nodes = [node for node, ip in self._addresses.items() if ip == job.driver_ip_address]
+            nodes = [
+                node
+                for node, (address, born, died) in self._lives.items()
+                if address == job.driver_ip_address and born <= start <= died
+            ]
             payload = payloads.job_definition(job, nodes[0] if len(nodes) == 1 else "")
             yield self._event(record, "DRIVER_JOB_DEFINITION_EVENT", payload)
         payload = payloads.job_lifecycle(job, start, end)

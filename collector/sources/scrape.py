@@ -41,7 +41,7 @@ class Scraper:
     async def scrape(self) -> None:
         """One scrape. A failure is counted, told once, and costs only this scrape."""
         session = self._sessions.current
-        if session is None or session.raylet == "gone":
+        if session is None:
             return
         port = session.metrics_port()
         if not port or not 0 < port < 2**16:
@@ -115,6 +115,8 @@ class Scraper:
     def _failed(
         self, session: Session, event: str, error: str = "", hint: str = "", passing: bool = False
     ) -> None:
+        if session.raylet == "gone":
+            return
         self._ledger.count("metrics_errors", session=session.name)
         self._failures += 1
         # The port is silent for a moment whenever Ray starts or stops.

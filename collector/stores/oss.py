@@ -1,5 +1,6 @@
 """Alibaba Cloud OSS, through its S3-compatible API."""
 
+import logging
 import os
 import re
 import time
@@ -12,6 +13,8 @@ from collector.stores.s3.store import S3Store
 from collector.stores.s3.target import AccessKey, Target
 
 require("alibabacloud_credentials")
+# The library gives this logger a handler of its own, and logs what the token server says.
+logging.getLogger("credentials").disabled = True
 
 _ALIYUN = re.compile(r"(https?://)(?:s3\.)?oss-([a-z0-9-]+?)(-internal)?\.aliyuncs\.com")
 # The default chain does not say when its keys expire, and renews them 15 minutes before.

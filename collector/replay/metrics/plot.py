@@ -87,8 +87,8 @@ def of_runs(runs: Sequence[rllib.Run], title: str) -> Figure:
             axes = top = figure.add_subplot(right[index], sharex=top)
             colour = _COLOURS[rllib.ENV_RUNNERS if "sampled" in name else rllib.LEARNERS]
             _draw(axes, _rate(flow.curve), steps=True, colour=colour)
-            mean = "" if flow.per_second is None else f" (mean {flow.per_second:,.0f})"
-            axes.set_title(f"{name.replace('_', ' ')} per second{mean}")
+            mean = "" if flow.per_second is None else f", mean {flow.per_second:,.0f}"
+            axes.set_title(f"{name.replace('_', ' ')}/s{mean}")
             _finish(axes)
     used = {step.component for steps in shown for step in steps}
     key = [Patch(color=colour, label=name) for name, colour in _COLOURS.items() if name in used]
@@ -102,7 +102,7 @@ def _shares(axes: Axes, run: rllib.Run, steps: Sequence[rllib.Step]) -> None:
     shares = [100 * (step.share or 0) for step in steps]
     bars = axes.barh(places, shares, 0.7, color=[_COLOURS[step.component] for step in steps])
     notes = [
-        f"{rllib_report.share_text(s)}  ({s.timing.count:,.0f} of {rllib_report.mean_text(s)})"
+        f"{rllib_report.share_text(s)}  ({s.timing.count:,.0f} x {rllib_report.mean_text(s)})"
         for s in steps
     ]
     axes.bar_label(bars, notes, padding=4, fontsize=8)
@@ -115,19 +115,19 @@ def _shares(axes: Axes, run: rllib.Run, steps: Sequence[rllib.Step]) -> None:
 
 def _rate(curve: Curve) -> Curve:
     """The rise per second up to each time, over as many scrapes as it takes to be smooth."""
-    last = len(curve.times) - 1
-    # Workers report on a clock of their own, so one scrape can miss a report and the next see two.
-    rises = [i for i in range(1, last) if curve.values[i] != curve.values[i - 1]]
-    marks = sorted(
-        {0, *rises, *(i - 1 for i, j in zip(rises[1:], rises, strict=False) if i - j > 3)}
-    )
-    marks = [*marks[:: math.ceil(len(marks) / _RATE_POINTS)], *rises[-1:], last]
-    ends = sorted({mark for mark in marks if 0 <= mark <= last})
+    if len(curve.times) < 2:
+        return Curve([], [])
+    # Workers report on a clock of their own, so a scrape or two without a rise is no pause.
+    rises = [i for i in range(1, len(curve.times)) if curve.values[i] != curve.values[i - 1]]
+    pauses = [after - 1 for before, after in itertools.pairwise(rises) if after - before > 3]
+    marks = sorted({0, *rises, *pauses})
+    thinned = marks[:: math.ceil(len(marks) / _RATE_POINTS)]
+    ends = sorted({*thinned, marks[-1], len(curve.times) - 1})
     rates = [
         1000 * (curve.values[b] - curve.values[a]) / (curve.times[b] - curve.times[a])
         for a, b in itertools.pairwise(ends)
     ]
-    return Curve([curve.times[end] for end in ends] if rates else [], rates[:1] + rates)
+    return Curve([curve.times[end] for end in ends], rates[:1] + rates)
 
 
 def _draw(

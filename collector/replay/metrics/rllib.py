@@ -32,6 +32,7 @@ _COUNTERS = {
     "module_steps_trained": f"{PREFIX}learner_all_modules_num_module_steps_trained_counter_total",
 }
 SAMPLING = "training_step less group_update"
+_REPORT_MS = 10_000  # how often a worker reports to its node
 _Window = tuple[int, int]
 
 
@@ -169,7 +170,8 @@ def _training_seen(process: _Process, drivers: list[_Process]) -> float:
     for driver in drivers:
         if (clock := driver.clock) and clock.times and _overlap(driver.window, process.window) >= 0:
             # Scrapes are too far apart to tell a slightly shorter life from an equal one.
-            slack = 2 * (clock.times[-1] - clock.times[0]) / max(1, len(clock.times) - 1)
+            interval = (clock.times[-1] - clock.times[0]) / max(1, len(clock.times) - 1)
+            slack = 2 * interval + _REPORT_MS
             first = 0 if start <= driver.window[0] + slack else clock.at(start - 1)
             last = clock.last if end >= driver.window[1] - slack else clock.at(end)
             seen.append(last - first)
@@ -201,7 +203,7 @@ def _merged(windows: Iterable[_Window]) -> list[_Window]:
 
 
 def _throughput(curves: Sequence[Curve], windows: list[_Window], training: Timing) -> Throughput:
-    rises: dict[int, float] = defaultdict(float)
+    rises = defaultdict(float, {start: 0.0 for start, _ in windows})
     for curve in curves:
         for time, value, before in zip(curve.times, curve.values, (0, *curve.values), strict=False):
             if time <= windows[-1][1]:
