@@ -32,6 +32,10 @@ class RayClient:
         self._http: aiohttp.ClientSession | None = None
         self._auth_is_off = False
 
+    @property
+    def sends_token(self) -> bool:
+        return not self._auth_is_off and bool(self._token())
+
     async def get(self, url: str, *, limit: int = 32 * 2**20, timeout: float = 15) -> bytes:
         """The body of a 200 answer. Raises `FetchError`. Redirects are not followed."""
         try:

@@ -43,6 +43,7 @@ class Intake:
             for lines in good:
                 self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
                 self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
+                self._ledger.saw_types(lines.types, session=lines.session, node=node)
                 if node is None:  # Others come from files, and may be old.
                     self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)
             # One with no usable session belongs with the events that came with it.

@@ -89,6 +89,11 @@ class SessionKeys:
         return f"{self.folder(node, stream)}{node}-{hour}-{created_ns}{suffix}"
 
 
+def probe(name: str) -> str:
+    """A scratch object, where a policy for the history applies and no reader looks."""
+    return f"{HISTORY}doctor/{name}"
+
+
 def parse_marker(key: str) -> SessionKeys | None:
     """The session that a marker announces, or None for any other key."""
     levels = key.split("/")

@@ -21,6 +21,7 @@ LOSS_KINDS = (
     "spool_unreadable",
 )
 _MAX_NAMED = 100
+_TYPE_LENGTH = 64
 # Its writer discarded those bytes, and the object still ends equal to the file.
 _HARMLESS = "log_overwritten"
 
@@ -31,6 +32,7 @@ class Account:
 
     counts: Counter[str] = field(default_factory=Counter)
     losses: list[Loss] = field(default_factory=list)
+    event_types: set[str] = field(default_factory=set)
     last_data_at: float = 0.0
 
 
@@ -47,6 +49,9 @@ class Ledger:
     ) -> None:
         self.totals[name] += amount
         self.accounts[session, node].counts[name] += amount
+
+    def saw_types(self, types: set[str], *, session: str, node: str | None) -> None:
+        add_types(self.accounts[session, node].event_types, types)
 
     def saw_data(self, at: float, *, session: str | None, node: str | None) -> None:
         account = self.accounts[session, node]
@@ -84,6 +89,13 @@ def add_loss(losses: list[Loss], new: Loss) -> None:
         if len(losses) < _MAX_NAMED or what == "others":
             losses.append(Loss(new.kind, what, new.first_at, new.last_at, new.count, new.bytes))
             return
+
+
+def add_types(known: set[str], types: set[str]) -> None:
+    """Add to a set of bounded size: a sender can make up any number of types."""
+    for name in types - known:
+        if len(known) < _MAX_NAMED and 0 < len(name) <= _TYPE_LENGTH:
+            known.add(name)
 
 
 def is_whole(losses: list[Loss]) -> bool:

@@ -115,13 +115,13 @@ def configure(level: str, style: str | None) -> None:
 
 def _clean(_: WrappedLogger, level: str, line: EventDict) -> EventDict:
     return {
-        key: value if isinstance(value, int | float) else _printable(scrub(str(value)))
+        key: value if isinstance(value, int | float) else printable(scrub(str(value)))
         for key, value in line.items()
         if value not in (None, "")
     }
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     # File names and answers can hold control characters.
     return text if text.isprintable() else repr(text)[1:-1]
 

@@ -37,6 +37,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     last_data_at: datetime | None = None
     ended_at: datetime | None = None
     counts: dict[str, int] = {}
+    event_types: list[str] = []
     losses: list[Loss] = []
 
 

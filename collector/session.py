@@ -92,14 +92,14 @@ class Session:
 
 
 class Sessions:
-    """The sessions below Ray's temporary folder."""
+    """The sessions below Ray's temporary folder, or `only` one, which may lie anywhere."""
 
-    def __init__(self, root: Path, role: str | None = None, only: str | None = None) -> None:
+    def __init__(self, root: Path, role: str | None = None, only: Session | None = None) -> None:
         self.root = root
         self.current: Session | None = None
         self._role = role
         self._only = only
-        self._named: dict[str, Session] = {}
+        self._named = {only.name: only} if only else {}
         self._leftovers = [] if only else self._find_leftovers()
         self._stamp: list[int] = []
 
@@ -117,7 +117,7 @@ class Sessions:
         return self._named[name]
 
     def refresh(self) -> None:
-        names = [self._only] if self._only else _session_folders(self.root)
+        names = [self._only.name] if self._only else _session_folders(self.root)
         latest = names[-1] if names else None
         with contextlib.suppress(OSError):
             # Only the name counts: the link is absolute, and the volume may be mounted elsewhere.

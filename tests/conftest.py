@@ -1,4 +1,6 @@
 import os
+import shutil
+import uuid
 
 import pytest
 import structlog
@@ -8,6 +10,7 @@ from tests.support.fake_dashboard import FakeDashboard
 from tests.support.processes import OFFLINE
 from tests.support.ray_cluster import ray_root
 from tests.support.rig import Rig
+from tests.support.s3 import minio_server, moto_server
 
 os.environ.update(OFFLINE)
 
@@ -20,6 +23,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel runs, real clusters take turns, and a file's tests share their servers."""
+    for item in items:
+        group = "ray" if item.get_closest_marker("ray") else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group.replace("/", ".")))
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +64,15 @@ async def make_rig(tmp_path, root):
 def dashboard():
     with FakeDashboard() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = minio_server if shutil.which("minio") or os.environ.get("CI") else moto_server
+    with server(tmp_path_factory.mktemp("s3")) as running:
+        yield running
+
+
+@pytest.fixture
+def bucket():
+    return f"b{uuid.uuid4().hex[:12]}"

@@ -25,10 +25,18 @@ def parse_flags(argv: list[str]) -> dict[str, str]:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"collector {collector.__version__}")
+    return parse_with_flags(parser, argv)[1]
+
+
+def parse_with_flags(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> tuple[argparse.Namespace, dict[str, str]]:
+    """A command's own options, and the daemon's flags by field name."""
+    group = parser.add_argument_group("the daemon's flags")
     for name, names in NAMES.items():
         if names.flags:
             is_switch = isinstance(Settings.model_fields[name].default, bool)
-            parser.add_argument(
+            group.add_argument(
                 *names.flags,
                 dest=name,
                 default=argparse.SUPPRESS,
@@ -39,7 +47,8 @@ def parse_flags(argv: list[str]) -> dict[str, str]:
             )
     # Go takes one dash or two.
     words = [f"-{word}" if re.match(r"-[a-z][a-z-]", word) else word for word in argv]
-    return vars(parser.parse_args(words))
+    options = parser.parse_args(words)
+    return options, {name: value for name, value in vars(options).items() if name in NAMES}
 
 
 def _description() -> str:

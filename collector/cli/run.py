@@ -35,8 +35,8 @@ def main(argv: list[str]) -> int:
     os._exit(0 if is_whole else 1)
 
 
-def start_log(settings: Settings) -> None:
+def start_log(settings: Settings, level: str | None = None) -> None:
     log.keep_secrets(os.environ)
     if settings.azure_connection_string:
         log.keep_secret(settings.azure_connection_string.get_secret_value())
-    log.configure(settings.log_level, settings.log_format)
+    log.configure(level or settings.log_level, settings.log_format)

@@ -10,7 +10,7 @@ import collector
 from collector import layout, manifest
 from collector.events import records
 from collector.intake import Intake
-from collector.ledger import Ledger, add_loss, is_whole
+from collector.ledger import Ledger, add_loss, add_types, is_whole
 from collector.manifest import HEARTBEAT_SECONDS, Manifest
 from collector.mirror import Item, Mirror
 from collector.session import Session, Sessions
@@ -18,7 +18,7 @@ from collector.settings import Settings
 from collector.sources.logs import LogTailer
 from collector.spool import Documents, SpoolUnavailable
 
-_LOSS_SECONDS = 10  # A loss is not kept waiting for the heartbeat.
+_NEWS_SECONDS = 10  # A loss, or a new type of event, is not kept waiting for the heartbeat.
 _STILL_SECONDS = 2
 _RECOVERABLE = ("unsent", "log_unreadable", "export_unread")
 
@@ -44,7 +44,7 @@ class Manifests:
         self._manifests: dict[tuple[str, str], Manifest] = {}
         self._written: dict[tuple[str, str], datetime] = {}
         self._changed: set[tuple[str, str]] = set()
-        self._new_losses: set[tuple[str, str]] = set()
+        self._news: set[tuple[str, str]] = set()
         self._deaths: dict[tuple[str, str], datetime] = {}
 
     @property
@@ -64,7 +64,7 @@ class Manifests:
                     "node_finished", session=name[0], node=name[1], state=each.state
                 )
                 continue
-            is_due = abs(age) >= (_LOSS_SECONDS if name in self._new_losses else HEARTBEAT_SECONDS)
+            is_due = abs(age) >= (_NEWS_SECONDS if name in self._news else HEARTBEAT_SECONDS)
             if each.state == "running" and is_due:
                 self._write(each, now)
 
@@ -104,7 +104,12 @@ class Manifests:
                 each.counts[counter] = each.counts.get(counter, 0) + amount
             for loss in account.losses:
                 add_loss(each.losses, loss)
-                self._new_losses.add((session.name, owner))
+                self._news.add((session.name, owner))
+            types = set(each.event_types)
+            add_types(types, account.event_types)
+            if len(types) > len(each.event_types):
+                each.event_types = sorted(types)
+                self._news.add((session.name, owner))
             if account.counts or account.losses:
                 self._changed.add((session.name, owner))
             if account.last_data_at:
@@ -187,7 +192,7 @@ class Manifests:
         name = (each.session, each.node_id)
         each.heartbeat_at = self._written[name] = now
         self._changed.discard(name)
-        self._new_losses.discard(name)
+        self._news.discard(name)
         self._documents.save(self._keys(each.session).manifest(each.node_id), manifest.encode(each))
 
     def _keys(self, session: str) -> layout.SessionKeys:

@@ -32,6 +32,7 @@ class Lines:
     stream: str
     data: bytes
     count: int
+    types: set[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,7 @@ class _Head(_Envelope):
 @dataclass(slots=True)
 class _Group:
     events: list[Raw | bytes] = field(default_factory=list)
+    types: set[str] = field(default_factory=set)
     # How often `env_vars` occurs in places that are known to be clean.
     clean_mentions: int = 0
 
@@ -101,7 +103,8 @@ def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], li
             if isinstance(unusual, Rejected):
                 rejected.append(unusual)
                 continue
-            event, session, payload = unusual
+            event, head, payload = unusual
+            session = head.session_name
         group = by_job.get((session, payload.job_id))
         if group is None:
             if not layout.is_component(session):
@@ -115,8 +118,9 @@ def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], li
             if after != before:
                 event = bytes(event).replace(before, after, 1)
         group.events.append(event)
+        group.types.add(head.event_type)
     return [
-        Lines(session, stream, _join(group, hide), len(group.events))
+        Lines(session, stream, _join(group, hide), len(group.events), group.types)
         for (session, stream), group in groups.items()
     ], rejected
 
@@ -137,7 +141,7 @@ def _clean(env: bytes) -> tuple[bytes, int]:
 _clean_cached = functools.lru_cache(maxsize=128)(_clean)
 
 
-def _read_whole(data: bytes) -> tuple[bytes, str, _Payload] | Rejected:
+def _read_whole(data: bytes) -> tuple[bytes, _Head, _Payload] | Rejected:
     """The slow way, for new types of event, snake_case and mistakes."""
     session = None
     try:
@@ -154,7 +158,7 @@ def _read_whole(data: bytes) -> tuple[bytes, str, _Payload] | Rejected:
         return Rejected(session, data, str(error))
     jobs = (value.get("jobId") for value in event.values() if isinstance(value, dict))
     job = next((job for job in jobs if job and isinstance(job, str)), "")
-    return data, head.session_name, _Payload(job)
+    return data, head, _Payload(job)
 
 
 def _stream(job: str | None) -> str:

@@ -21,6 +21,11 @@ _TIMEOUT_SECONDS = 10
 _FAMILIES_PER_BREATH = 32
 
 
+async def fetch(client: RayClient, port: int) -> bytes:
+    url = f"http://localhost:{port}/metrics"
+    return await client.get(url, limit=MAX_ANSWER_BYTES, timeout=_TIMEOUT_SECONDS)
+
+
 class Scraper:
     def __init__(
         self,
@@ -50,9 +55,7 @@ class Scraper:
             return
         time_ms = time.time_ns() // 10**6
         try:
-            text = await self._client.get(
-                f"http://localhost:{port}/metrics", limit=MAX_ANSWER_BYTES, timeout=_TIMEOUT_SECONDS
-            )
+            text = await fetch(self._client, port)
         except FetchError as error:
             hint = error.hint or "events and logs go on; RAY_COLLECTOR_METRICS_INTERVAL=0 ends this"
             if error.status == 413:

@@ -1,6 +1,6 @@
 """What waits on disk for the store."""
 
-from collector.spool.documents import Documents
-from collector.spool.streams import Spool, SpoolUnavailable
+from collector.spool.documents import Documents, stored_document
+from collector.spool.streams import Spool, SpoolUnavailable, spool_root
 
-__all__ = ["Documents", "Spool", "SpoolUnavailable"]
+__all__ = ["Documents", "Spool", "SpoolUnavailable", "spool_root", "stored_document"]

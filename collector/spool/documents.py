@@ -10,6 +10,8 @@ from collector import answers, files
 from collector.mirror import Item, Mirror, Priority
 from collector.stores.base import BytesBody, Denied, NotFound, Store
 
+_FOLDER = "_documents"
+
 
 class _Header(msgspec.Struct):
     """The first line of a document's file."""
@@ -94,11 +96,16 @@ class Document(Item):
         return self._folder / f"{hashlib.sha256(self.key.encode()).hexdigest()[:32]}.{suffix}"
 
 
+def stored_document(spool_root: Path, key: str) -> bytes | None:
+    """The last content that a daemon saved, for another process."""
+    return Document(spool_root / _FOLDER, key).load()
+
+
 class Documents:
     """The last content of each key stays on disk, so that a restart can build on it."""
 
     def __init__(self, spool_root: Path, mirror: Mirror) -> None:
-        self._folder = spool_root / "_documents"
+        self._folder = spool_root / _FOLDER
         self._mirror = mirror
         self._documents: dict[str, Document] = {}
 

@@ -28,12 +28,16 @@ class SpoolUnavailable(Exception):
     """Nothing was written. The cause has been logged; try again later."""
 
 
+def spool_root(settings: Settings) -> Path:
+    return settings.data_dir / "spool" / f"{settings.cluster_namespace}_{settings.cluster_name}"
+
+
 class Spool:
     def __init__(
         self, settings: Settings, sessions: Sessions, mirror: Mirror, ledger: Ledger
     ) -> None:
         self.cluster = settings.cluster
-        self.root = settings.data_dir / "spool" / f"{self.cluster.namespace}_{self.cluster.name}"
+        self.root = spool_root(settings)
         self.compress = settings.event_compression_enabled
         self.limit = settings.event_max_disk_mb * 2**20
         self.unsent = 0

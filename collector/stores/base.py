@@ -89,6 +89,10 @@ class Store(Protocol):
     def location(self) -> str:
         """Such as `s3://bucket/prefix`. Holds no secret."""
 
+    @property
+    def append_refusal(self) -> str:
+        """What to do about it, once the store has refused to append. Empty until then."""
+
     async def put(self, key: str, body: Body) -> Stored:
         """Replace the object. Creates the bucket if it proves to be missing."""
 

@@ -32,6 +32,8 @@ def create(settings: StoreSettings) -> "LocalStore":
 
 
 class LocalStore:
+    append_refusal = ""
+
     def __init__(self, root: Path) -> None:
         self._root = Path(os.path.realpath(root))
         self.location = str(self._root)

@@ -32,7 +32,7 @@ class RemoteStore(abc.ABC):
 
     def __init__(self, scheme: str, bucket: str, root: str) -> None:
         self._keys = Keys(root)
-        self._appends_work = True
+        self.append_refusal = ""
         self._making_bucket = asyncio.Lock()
         self._bucket_failure: StoreError | None = None
         self.location = self._keys.location(scheme, bucket)
@@ -48,7 +48,7 @@ class RemoteStore(abc.ABC):
             raise failure or StoreError(str(error), op=error.op, hint=error.hint) from None
 
     def can_append(self, stored: Stored) -> bool:
-        return self._appends_work and stored.size >= self.min_append_bytes
+        return not self.append_refusal and stored.size >= self.min_append_bytes
 
     async def append(self, key: str, body: Body, stored: Stored) -> Stored:
         if self.can_append(stored):
@@ -146,10 +146,9 @@ class RemoteStore(abc.ABC):
         # Without the right to list, a missing source is denied too.
         was_intact = await self._peek(key) == old
         stored = await self.put(key, body)
-        if (was_intact or await self._peek(key) is None) and self._appends_work:
-            self._appends_work = False
-            remedy = refusal.hint or f"the store lacks {refusal.op}"
-            hint = f"growing files are sent whole, and so less often; {remedy}"
+        if (was_intact or await self._peek(key) is None) and not self.append_refusal:
+            self.append_refusal = refusal.hint or f"the store lacks {refusal.op}"
+            hint = f"growing files are sent whole, and so less often; {self.append_refusal}"
             log.warning("store_cannot_append", op=refusal.op, error=str(refusal), hint=hint)
         return stored
 

@@ -1,19 +1,12 @@
-import subprocess
-
 import pytest
 
 import collector
-from tests.support.daemon import COMMAND, collector_env
-
-
-def run(folder, *words, **variables):
-    env = collector_env(folder, folder, **variables)
-    return subprocess.run([*COMMAND, *words], env=env, capture_output=True, text=True, timeout=60)
+from tests.support.daemon import run
 
 
 def test_help_and_version(tmp_path):
-    assert run(tmp_path, "--version").stdout == f"collector {collector.__version__}\n"
-    done = run(tmp_path, "--help")
+    assert run(tmp_path, tmp_path, "--version").stdout == f"collector {collector.__version__}\n"
+    done = run(tmp_path, tmp_path, "--help")
     assert done.returncode == 0
     assert all(word in done.stdout for word in ("replay", "--storage-backend", "S3_BUCKET"))
 
@@ -28,7 +21,7 @@ def test_help_and_version(tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(tmp_path, word, cause):
-    done = run(tmp_path, word)
+    done = run(tmp_path, tmp_path, word)
     [line] = done.stderr.splitlines()
     assert done.returncode == 2
     assert cause in line

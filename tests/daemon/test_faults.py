@@ -5,11 +5,10 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
-from tests.support.daemon import collector
+from tests.support.daemon import UNPRIVILEGED, collector
 from tests.support.events import event, recorded_batches, recorded_events, stored_events
 from tests.support.fault_proxy import FaultProxy
 from tests.support.processes import missing, wait_until
@@ -105,7 +104,7 @@ def small_disk(tmp_path):
         os.geteuid()
         or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "x", folder]).returncode
     ):
-        missing("root, to mount a small disk,")
+        missing("root, to mount a small disk")
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
 
@@ -134,9 +133,7 @@ def test_an_unreadable_file_is_explained_and_named(tmp_path, root):
     ray.write("open.log", b"text")
     ray.write("closed.log", b"text").chmod(0)
     ray.write("closed/a.log", b"text").parent.chmod(0)
-    # Root reads everything, unless it gives up that right.
-    limited = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-    with collector(tmp_path, root, command=[*limited, sys.executable, "-m", "collector"]) as daemon:
+    with collector(tmp_path, root, command=UNPRIVILEGED) as daemon:
         assert daemon.stop() == 1
     (ray.logs / "closed").chmod(0o700)
     stored = daemon.contents()

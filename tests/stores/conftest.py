@@ -1,7 +1,6 @@
 import contextlib
 import os
 import re
-import uuid
 
 import pytest
 
@@ -64,11 +63,6 @@ def server(backend, request):
 def proxy(server, backend):
     with FaultProxy(server.port if server else 0, serial=backend == "gcs") as proxy:
         yield proxy
-
-
-@pytest.fixture
-def bucket():
-    return f"b{uuid.uuid4().hex[:12]}"
 
 
 @pytest.fixture

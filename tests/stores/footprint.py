@@ -1,4 +1,4 @@
-"""The daemon's memory and CPU time with each store: `python -m tests.stores.footprint [STORE...]`."""
+"""The daemon's memory and CPU with each store: `python -m tests.stores.footprint [STORE...]`."""
 
 import contextlib
 import os

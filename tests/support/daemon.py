@@ -14,6 +14,9 @@ from tests.support.events import folder_contents
 from tests.support.processes import OFFLINE, free_port, is_listening, running, wait_until
 
 COMMAND = (sys.executable, "-m", "collector")
+# Root reads everything, unless it gives up that right.
+_MODEST = ("setpriv", "--bounding-set=-dac_override,-dac_read_search")
+UNPRIVILEGED = (*_MODEST, *COMMAND) if os.geteuid() == 0 else COMMAND
 
 
 def collector_env(folder, root, **variables):
@@ -29,6 +32,13 @@ def collector_env(folder, root, **variables):
         "RAY_DASHBOARD_ADDRESS": f"http://127.0.0.1:{free_port()}",
         **{name: str(value) for name, value in variables.items()},
     }
+
+
+def run(folder, root, *words, command=COMMAND, **variables):
+    """A command with the same environment, run to its end."""
+    env = collector_env(folder, root, **variables)
+    words = [*command, *map(str, words)]
+    return subprocess.run(words, env=env, cwd=folder, capture_output=True, text=True, timeout=200)
 
 
 @dataclass

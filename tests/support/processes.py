@@ -38,11 +38,9 @@ def wait_until(condition, what, timeout=60):
     return result
 
 
-def missing(tool):
-    """Skip for want of a tool, except in CI, which must have them all."""
-    if os.environ.get("CI"):
-        pytest.fail(f"{tool} is not installed, and CI needs it")
-    pytest.skip(f"{tool} is not installed")
+def missing(what):
+    """Skip for want of a tool or a right, except in CI, which must have them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
 
 
 @contextlib.contextmanager

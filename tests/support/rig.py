@@ -1,4 +1,4 @@
-"""The daemon's parts in this process, on real files, with a virtual clock and a store that fails."""
+"""The daemon's parts in this process, with real files, a virtual clock and a store that fails."""
 
 import asyncio
 import json
