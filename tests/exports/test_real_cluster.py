@@ -1,10 +1,9 @@
-import json
 from pathlib import Path
 
 import pytest
 
 from tests.replay import comparing
-from tests.replay.live import TASKS, run_workload, shut_down, two_nodes
+from tests.replay.live import TASKS, shut_down, submit, two_nodes
 from tests.replay.serving import fetch, replay_server
 from tests.support.ray_cluster import push_env
 
@@ -21,12 +20,11 @@ ABSENT = ("fallback_strategy", "is_detached_actor")
 @pytest.mark.ray
 def test_two_nodes_without_push_replay_like_the_live_dashboard(tmp_path):
     with two_nodes(tmp_path, NO_PUSH, RAY_CLUSTER_NAME="demo") as (head, worker):
-        run_workload(head, Path(__file__).with_name("workload.py"))
+        submit(head, Path(__file__).with_name("workload.py"))
         session = head.session_dir.name
         tasks = head.get(TASKS)["data"]["result"]["result"]
         trace = head.get(TIMELINE)
         actors = head.get("/logical/actors")["data"]["actors"]
-        (tmp_path / "live.json").write_text(json.dumps([tasks, actors]))
         shut_down(worker, head)
 
     with replay_server(tmp_path / "store", tmp_path / "replay.log") as server:

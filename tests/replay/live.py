@@ -39,7 +39,7 @@ def two_nodes(folder, ray_env=None, **variables):
         yield nodes
 
 
-def run_workload(head, script=WORKLOAD):
+def submit(head, script):
     job = {"entrypoint": f"python {script}", "submission_id": SUBMISSION}
     request = urllib.request.Request(
         f"{head.dashboard}/api/jobs/",
@@ -55,6 +55,10 @@ def run_workload(head, script=WORKLOAD):
     assert wait_until(ended, "the job", 240) == "SUCCEEDED", head.get(
         f"/api/jobs/{SUBMISSION}/logs"
     )
+
+
+def run_workload(head):
+    submit(head, WORKLOAD)
 
     def is_settled():
         rows = head.get(TASKS)["data"]["result"]["result"]

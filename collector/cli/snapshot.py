@@ -1,0 +1,112 @@
+"""`collector snapshot`: store a node, or a copied session folder, in one pass."""
+
+import argparse
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from collector import log
+from collector.cli.commands import CommandError, command_parser
+from collector.cli.flags import parse_with_flags
+from collector.cli.run import start_log
+from collector.daemon.parts import Parts
+from collector.replay import catalog
+from collector.replay.problems import counted
+from collector.session import Sessions
+from collector.settings import Settings, load
+from collector.snapshot import CannotSnapshot
+from collector.snapshot.locating import locate
+from collector.snapshot.taking import Snapshot
+from collector.stores import open_store
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("snapshot")
+    parser.add_argument(
+        "path",
+        nargs="?",
+        type=Path,
+        help="Ray's temporary folder, a session folder or its logs (default: RAY_TMP_ROOT)",
+    )
+    parser.add_argument("--session", metavar="NAME", help="the name, if the folder does not tell")
+    parser.add_argument(
+        "--force", action="store_true", help="also overwrite what seems newer in the store"
+    )
+    options, flags = parse_with_flags(parser, argv)
+    settings, warnings = load(os.environ, flags, options.store)
+    for warning in warnings:
+        print(f"collector: {warning}", file=sys.stderr)
+    start_log(settings, "debug" if settings.log_level == "debug" else "warning")
+    # A spool of its own: the folder may be read-only, or have a sidecar.
+    with tempfile.TemporaryDirectory(prefix="collector-") as spool:
+        try:
+            return 0 if asyncio.run(_snapshot(settings, options, Path(spool))) else 1
+        except CannotSnapshot as error:
+            raise CommandError(str(error)) from error
+        except OSError as error:
+            raise CommandError(f"{error}; check its owner, and the room in TMPDIR") from error
+
+
+async def _snapshot(settings: Settings, options: argparse.Namespace, spool: Path) -> bool:
+    asyncio.get_running_loop().add_signal_handler(
+        signal.SIGTERM, signal.raise_signal, signal.SIGINT
+    )
+    session = locate(options.path or settings.ray_tmp_root, settings.role, options.session)
+    root = session.path.parent
+    settings = settings.model_copy(update={"ray_tmp_root": root})
+    own = settings.model_copy(update={"event_data_dir": spool})
+    parts = Parts(own, open_store(settings), Sessions(root, settings.role, session))
+    try:
+        snapshot = Snapshot(parts, session)
+        await snapshot.prepare(settings.data_dir, force=options.force)
+        print(f"Storing {session.path} in {parts.mirror.store.location}", file=sys.stderr)
+        meter = _Meter(parts)
+        try:
+            is_whole = await snapshot.take(meter.show)
+        finally:
+            meter.clear()
+    finally:
+        await parts.close()
+    address = catalog.short_address(snapshot.keys)
+    print(f"{'Stored' if is_whole else 'Stored only part of'} {address}: {meter.stored}")
+    if not parts.ledger.totals["events_accepted"] and not snapshot.has_earlier_events:
+        print(
+            "collector: no events were found, so replay has no tasks or actors; Ray writes them "
+            "to files only with RAY_enable_export_api_write=1",
+            file=sys.stderr,
+        )
+    return is_whole
+
+
+class _Meter:
+    """One line that is redrawn on a terminal, and a new one now and then elsewhere."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._is_terminal = sys.stderr.isatty()
+        self._pause = 0.2 if self._is_terminal else 5
+        self._shown_at = time.monotonic()
+
+    @property
+    def stored(self) -> str:
+        totals = self._parts.ledger.totals
+        return (
+            f"{counted(totals['log_files'], 'log')} ({log.size(totals['log_bytes_sent'])}), "
+            f"{counted(totals['events_accepted'], 'event')}, "
+            f"{counted(totals['snapshots'], 'dashboard answer')}"
+        )
+
+    def show(self) -> None:
+        if time.monotonic() - self._shown_at >= self._pause:
+            self._shown_at = time.monotonic()
+            self.clear()
+            line = f"{self.stored}; {log.size(self._parts.unsent)} to go"
+            print(line, end="" if self._is_terminal else "\n", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._is_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
