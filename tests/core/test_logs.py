@@ -82,7 +82,10 @@ async def test_a_replaced_file_ends_equal(ray, rig, content, recreate):
     assert rig.losses == [("log_overwritten", "logs/a.log")]
 
 
-async def test_a_rewrite_that_keeps_size_and_mtime_within_one_clock_tick_is_seen(ray, rig):
+async def test_a_rewrite_that_keeps_size_and_mtime_within_one_clock_tick_is_seen(
+    ray, rig, monkeypatch
+):
+    monkeypatch.setattr("collector.sources.logs.file._MTIME_GRAIN_NS", 3600 * 10**9)
     path = ray.write("debug_state.txt", b"first")
     await rig.step()
     os.utime(path)
@@ -92,10 +95,7 @@ async def test_a_rewrite_that_keeps_size_and_mtime_within_one_clock_tick_is_seen
     with path.open("r+b") as file:
         file.write(b"again")
     os.utime(path, ns=(stamp, stamp))
-    was_recent = rig.parts.logs.is_unsettled
     await rig.settle()
-    if not was_recent:
-        pytest.skip("the machine was too slow to send within a clock tick")
     assert rig.logs() == {"debug_state.txt": b"again"}
     assert rig.losses == []
 

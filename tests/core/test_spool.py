@@ -32,7 +32,7 @@ def event_keys(rig):
 
 
 def spooled(rig):
-    return [path for path in rig.parts.spool.root.rglob("[0-9]*.jsonl")]
+    return list(rig.parts.spool.root.rglob("[0-9]*.jsonl"))
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -113,7 +113,10 @@ async def test_the_head_is_asked_for_the_node_id_as_a_last_resort(make_rig, dash
     assert rig.events(prefix() + NODE) == events
 
 
-async def test_a_session_change_during_an_outage_files_each_event_under_its_own(root, make_rig):
+async def test_a_session_change_during_an_outage_files_each_event_under_its_own(
+    root, make_rig, monkeypatch
+):
+    monkeypatch.setattr("collector.daemon.manifests._STILL_SECONDS", 0)
     FakeSession(root)
     rig = make_rig()
     rig.store.fault = "down"

@@ -35,12 +35,12 @@ PAGES = {
         "demo_pg",
     ],
     "jobs/03000000": ["Ray Data Overview", "dataset_035Kef9AI4JmEVFOuXXlRl_0"],
-    f"jobs/02000000/tasks/{TASK}": ["square_1", "square(1)"],
+    f"jobs/02000000/tasks/{TASK}": ["square_1", ">stdout", "square(1)"],
     "serve": ["hello_app", "RUNNING"],
     "cluster": ["127.0.0.1 (Head)", "DEAD", "No death was recorded"],
     f"cluster/nodes/{NODE}": ["Hostname", "vm"],
     "actors": ["JobSupervisor", "Counter"],
-    f"actors/{ACTOR}": ["counter=3"],
+    f"actors/{ACTOR}": [">stdout", "counter=3"],
     "logs": [f">Node ID: {NODE}", ">job-driver-job_core.log", "second attempt works"],
 }
 

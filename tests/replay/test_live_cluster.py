@@ -40,9 +40,15 @@ async def test_the_replay_equals_the_live_dashboard(tmp_path):
     stored = types.SimpleNamespace(root=tmp_path / "store", url=f"/{catalog.short_address(keys)}/")
     async with viewing(stored) as viewer:
         rows = await viewer.rows(tasks)
-        assert comparing.attempts(rows) == comparing.attempts(
-            said[tasks]["data"]["result"]["result"]
+        live_rows = said[tasks]["data"]["result"]["result"]
+        # Ray fails this task at the job's end, and stamps the only event about that a moment later.
+        ours, theirs = (
+            next(row for row in each if row["name"] == "never_placed") for each in (rows, live_rows)
         )
+        assert 0 <= ours["end_time_ms"] - theirs["end_time_ms"] < 1000
+        assert ours["events"][-1]["created_ms"] == ours["end_time_ms"]
+        ours["end_time_ms"] = ours["events"][-1]["created_ms"] = theirs["end_time_ms"]
+        assert comparing.attempts(rows) == comparing.attempts(live_rows)
         assert {(row["name"], row["attempt_number"], row["state"]) for row in rows} >= {
             ("total", 0, "FINISHED"),
             ("square_2", 0, "FINISHED"),
@@ -58,6 +64,12 @@ async def test_the_replay_equals_the_live_dashboard(tmp_path):
         # Both nodes are 127.0.0.1, which Ray's own trace takes for one.
         assert len({row["pid"] for row in trace}) == 2
 
+        # Ray dates a retried task by whichever attempt it lists last, and replay by the first.
+        lineage = said[exact[1]]["data"]["result"]["result"]["node_id_to_summary"]["cluster"]
+        [flaky] = [branch for branch in lineage["summary"] if branch["name"] == "flaky"]
+        tries = [row["creation_time_ms"] for row in live_rows if row["name"] == "flaky"]
+        assert flaky["timestamp"] in tries
+        flaky["timestamp"] = min(tries)
         for uri in exact:
             assert await viewer.json(uri) == said[uri]
 
