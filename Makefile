@@ -1,0 +1,59 @@
+# Every target makes the environment that it needs, in .venv. Only Python 3.11 or later is needed.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
+
+# Without bytecode, every Ray worker is slow to start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test lint bench setup lock clean
+
+help:
+	@echo 'make demo    run a local Ray beside the collector, and show what was stored'
+	@echo 'make test    run the tests (ARGS goes to pytest)'
+	@echo 'make lint    run ruff, mypy and import-linter'
+	@echo 'make bench   run the benchmarks (needs minio; ARGS=--help lists the options)'
+	@echo 'make lock    pin requirements/ again (ARGS=--upgrade takes newer versions)'
+	@echo 'make clean   remove .venv'
+
+demo: .venv/demo-ready
+	@$(BIN)/python -m demo
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+setup: .venv/dev-ready
+
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	pyproject.toml --extra gcs --extra azure --extra oss
+
+lock: | $(BIN)/pip
+	$(PIP) uv
+	$(LOCK) --extra plot requirements/dev.in -o requirements/dev.txt $(ARGS)
+	$(LOCK) -c requirements/dev.txt -o requirements/image.txt --upgrade
+
+clean:
+	rm -rf .venv
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo-ready: pyproject.toml requirements/dev.txt | $(BIN)/pip
+	@echo 'Installing the collector and Ray in .venv. This takes a minute or two, once.'
+	@$(PIP) --constraint requirements/dev.txt --editable . 'ray[default,data,serve]' psutil
+	@touch $@
+
+.venv/dev-ready: pyproject.toml requirements/dev.txt | $(BIN)/pip
+	@echo 'Installing the collector and its test tools in .venv. This takes a few minutes, once.'
+	@$(PIP) --no-deps --requirement requirements/dev.txt --editable .
+	@touch $@ .venv/demo-ready

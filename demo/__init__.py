@@ -1,0 +1,1 @@
+"""`make demo`: a real local Ray beside the real collector."""
