@@ -34,7 +34,7 @@ PAGES = {
         ">Placement Group Table",
         "demo_pg",
     ],
-    "jobs/03000000": ["Ray Data Overview", "dataset_035Kef9AI4JmEVFOuXXlRl_0"],
+    "jobs/03000000": [">Ray Data Overview", "dataset_035Kef9AI4JmEVFOuXXlRl_0"],
     f"jobs/02000000/tasks/{TASK}": ["square_1", ">stdout", "square(1)"],
     "serve": ["hello_app", "RUNNING"],
     "cluster": ["127.0.0.1 (Head)", "DEAD", "No death was recorded"],
