@@ -1,10 +1,15 @@
 """The `collector` command. Each subcommand is a module with `main(argv) -> int`."""
 
+import gc
 import signal
 import sys
 
+_OBJECTS_PER_COLLECTION = 50_000
+
 
 def main() -> int:
+    # At Python's default of 700, looking for cycles takes much of a start and of a replay.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     argv = sys.argv[1:]
     name = argv.pop(0) if argv and not argv[0].startswith("-") else None
     if name is None:

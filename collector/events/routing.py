@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from collector import layout
 from collector.events.casing import to_camel
-from collector.redact import mentions, redact
+from collector.redact import count_mentions, mentions, redact
 
 _WITHOUT_JOB = frozenset(
     {
@@ -127,14 +127,14 @@ def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], li
 
 def _join(group: _Group, hide: bool) -> bytes:
     data = b"\n".join([*group.events, b""])
-    if hide and (data.count(b"env_vars") != group.clean_mentions or b"envVars" in data):
+    if hide and count_mentions(data) != group.clean_mentions:
         return b"\n".join(redact(line) if mentions(line) else line for line in data.split(b"\n"))
     return data
 
 
 def _clean(env: bytes) -> tuple[bytes, int]:
     hidden = redact(env)
-    return hidden, hidden.count(b"env_vars")
+    return hidden, count_mentions(hidden)
 
 
 # The tasks of a job share their runtime environment.

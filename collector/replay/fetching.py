@@ -10,7 +10,7 @@ import tenacity
 from collector.stores.base import Denied, Entry, NotFound, Refused, Store, StoreError
 
 _AT_ONCE = 16
-_BYTES_AT_ONCE = 32 * 2**20
+_BYTES_AT_ONCE = 16 * 2**20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

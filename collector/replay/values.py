@@ -26,19 +26,24 @@ def hex_id(raw: bytes) -> str | None:
 
 def parse_time(text: str) -> int:
     """Unix nanoseconds, which `datetime` would round. Raises `ValueError`."""
+    # Ray's own form, of which a session has millions, a second's worth at a time.
+    if len(text) == 30 and text[29] == "Z" and text[19] == "." and text[20:29].isdecimal():
+        return _parse_cached(text[:19] + "Z") + int(text[20:29])
+    return _parse(text)
+
+
+def _parse(text: str) -> int:
     match = _RFC3339.fullmatch(text)
     if match is None:
         raise ValueError(f"{text[:40]!r} is not an RFC 3339 time")
     whole, fraction, zone = match.groups("")
-    return _second(whole, zone) + int(fraction[:9].ljust(9, "0"))
-
-
-@functools.lru_cache(4096)
-def _second(whole: str, zone: str) -> int:
     seconds = (datetime.fromisoformat((whole + zone).upper()) - _EPOCH) // timedelta(seconds=1)
     if not 0 <= seconds < _LAST_SECOND:
         raise ValueError(f"{whole} is out of range")
-    return seconds * 10**9
+    return seconds * 10**9 + int(fraction[:9].ljust(9, "0"))
+
+
+_parse_cached = functools.lru_cache(4096)(_parse)
 
 
 def to_datetime(ns: int) -> datetime:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import io
 import socket
 import ssl
 import urllib.request
@@ -129,11 +130,11 @@ class Transport:
                     proxy=self._proxy(target),
                     allow_redirects=False,
                 ) as answer:
-                    chunks = []
+                    content = io.BytesIO()  # Unlike a join, it never holds two copies.
                     while chunk := await answer.content.readany():
-                        chunks.append(chunk)
+                        content.write(chunk)
                         progress()
-                    return Response(answer.status, answer.headers, b"".join(chunks))
+                    return Response(answer.status, answer.headers, content.getvalue())
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if not (isinstance(body, Slice) and body.failure):
                 raise self._explain(error, op, target, patience) from None

@@ -67,6 +67,8 @@ class TimedSpan(NamedTuple):
     extra: str
 
 
+Profile = tuple[Component, bytes]
+_FEW_PROFILES = 8
 _SPANS = msgspec.msgpack.Decoder(list[TimedSpan])
 
 
@@ -83,7 +85,7 @@ class Attempt(msgspec.Struct, gc=False):
     reported_error: ErrorInfo | None = None
     log: LogInfo | None = None
     # Spans are most of a session, and few answers need them, so they stay packed.
-    profiles: set[tuple[Component, bytes]] = set()
+    profiles: tuple[Profile, ...] | set[Profile] = ()
     # When and why the attempt was cut off, if nobody was left to report its end.
     cut_off: tuple[int, ErrorInfo] | None = None
 
@@ -180,6 +182,14 @@ class Attempt(msgspec.Struct, gc=False):
         cut_off = self.cut_off
         times = self.times | ({"FAILED": cut_off[0]} if cut_off else {})
         return [(state, times[state]) for state in sorted(times, key=_rank)]
+
+    def add_profile(self, profile: Profile) -> None:
+        # Most attempts have one, and a set is five times the size of a tuple. A driver has many.
+        if isinstance(self.profiles, set):
+            self.profiles.add(profile)
+        elif profile not in self.profiles:
+            grown = (*self.profiles, profile)
+            self.profiles = grown if len(grown) <= _FEW_PROFILES else set(grown)
 
     def spans(self) -> list[tuple[TimedSpan, Component]]:
         """Each span once, in the order in which they ended."""

@@ -1,7 +1,7 @@
 """The events in one object: JSON lines or a JSON array, gzipped or not, in either key style."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from isal import isal_zlib
@@ -26,7 +26,7 @@ class BrokenObject(Exception):
     """The rest of the object cannot be read."""
 
 
-def decode_object(data: bytes) -> Iterator[list[Event | None]]:
+def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
     """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop."""
     pieces = _inflated(data) if data.startswith(_GZIP) else _sliced(data)
     first = next((piece for piece in pieces if piece.strip()), b"")
@@ -45,7 +45,14 @@ def decode_object(data: bytes) -> Iterator[list[Event | None]]:
                 yield [_decode(item) for item in items[start : start + _BLOCK_EVENTS]]
             return
     for block in _whole_lines(pieces):
-        yield [_decode(line) for line in block.split(b"\n") if line and not line.isspace()]
+        yield _decode_lines(block)
+
+
+def _decode_lines(block: bytes) -> Sequence[Event | None]:
+    try:
+        return _DECODER.decode_lines(block)
+    except BAD_JSON:
+        return [_decode(line) for line in block.split(b"\n") if line and not line.isspace()]
 
 
 def _decode(line: bytes | msgspec.Raw) -> Event | None:

@@ -3,7 +3,9 @@
 Every merge is a union or a maximum, so neither order nor repeats change the result.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable
+from operator import attrgetter
 from sys import intern
 from typing import Any, TypeVar
 
@@ -14,25 +16,27 @@ from collector.replay.events.attempt import UNDEFINED, Attempt, Component, Defin
 from collector.replay.values import parse_time
 
 _TASK_SPAN = "task::"
-_LAST_ATTEMPT = 2**31
 
 Shared = TypeVar("Shared", bound=Hashable)
 
 
 class Tasks:
     def __init__(self) -> None:
-        self._attempts: dict[bytes, Attempt] = {}
+        # By attempt number, and then by task id.
+        self._attempts: defaultdict[int, dict[bytes, Attempt]] = defaultdict(dict)
         self._shared: dict[Any, Any] = {}
 
     def __len__(self) -> int:
-        return len(self._attempts)
+        return sum(map(len, self._attempts.values()))
 
     def find(self, task_id: bytes, number: int) -> Attempt | None:
-        return self._attempts.get(_key(task_id, number)) if 0 <= number < _LAST_ATTEMPT else None
+        return self._attempts.get(number, {}).get(task_id)
 
     def in_order(self) -> list[Attempt]:
         """By task id, latest attempt first."""
-        attempts = map(self._attempts.__getitem__, sorted(self._attempts))
+        numbers = sorted(self._attempts, reverse=True)
+        attempts = [each for number in numbers for each in self._attempts[number].values()]
+        attempts.sort(key=attrgetter("id"))
         return [each for each in attempts if each.definition is not UNDEFINED or _is_real(each)]
 
     def define(self, event: schema.TaskDefinition, default_type: str) -> None:
@@ -97,13 +101,12 @@ class Tasks:
         component = Component(
             profile.component_type, profile.component_id, profile.node_ip_address, emitter
         )
-        attempt.profiles.add((self._share(component), msgspec.msgpack.encode(spans)))
+        attempt.add_profile((self._share(component), msgspec.msgpack.encode(spans)))
 
     def _attempt(self, task_id: bytes, number: int) -> Attempt:
-        key = _key(task_id, number)
-        attempt = self._attempts.get(key)
+        attempt = self._attempts[number].get(task_id)
         if attempt is None:
-            attempt = self._attempts[key] = Attempt(task_id, number)
+            attempt = self._attempts[number][task_id] = Attempt(task_id, number)
         return attempt
 
     def _share(self, value: Shared) -> Shared:
@@ -121,10 +124,6 @@ def _is_real(attempt: Attempt) -> bool:
     Threads that are no tasks have spans only. A restarted actor's `__init__` never gets an end.
     """
     return bool(attempt.times) and attempt.type != "ACTOR_CREATION_TASK"
-
-
-def _key(task_id: bytes, number: int) -> bytes:
-    return task_id + (_LAST_ATTEMPT - number).to_bytes(4)
 
 
 def _function_name(descriptor: schema.FunctionDescriptor | None) -> str:

@@ -1,7 +1,9 @@
 """What the routes of a session share: finding it, reading parameters, and Ray's envelope."""
 
+import asyncio
+import itertools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +20,8 @@ from collector.stores.base import StoreError
 
 LIBRARY = web.AppKey("library", Library)
 SESSION = "/{namespace}/{cluster}/{session}/"
+ROWS = msgspec.Raw(b"\0")  # No JSON holds this byte.
+_ROWS_AT_A_TIME = 200
 
 Handler = Callable[[web.Request, Session], Awaitable[web.StreamResponse]]
 
@@ -71,7 +75,29 @@ def plain(value: Any, status: int = 200) -> web.Response:
 
 
 def wrapped(message: str = "", /, **data: Any) -> web.Response:
-    return plain({"result": True, "msg": message, "data": data})
+    return plain(_envelope(message, data))
+
+
+async def wrapped_rows(
+    request: web.Request, rows: Iterator[Any], **data: Any
+) -> web.StreamResponse:
+    """The same, with a long list in place of `ROWS`. Only a few of its rows exist at a time."""
+
+    async def pieces() -> AsyncIterator[bytes]:
+        opening, closing = msgspec.json.encode(_envelope("", data)).split(bytes(ROWS))
+        yield opening + b"["
+        comma = b""
+        while some := list(itertools.islice(rows, _ROWS_AT_A_TIME)):
+            yield comma + msgspec.json.encode(some)[1:-1]
+            comma = b","
+            await asyncio.sleep(0)
+        yield b"]" + closing
+
+    return await streamed(request, pieces(), "application/json")
+
+
+def _envelope(message: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {"result": True, "msg": message, "data": data}
 
 
 def failure(status: int, message: str) -> web.Response:

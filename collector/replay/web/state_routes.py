@@ -22,7 +22,16 @@ from collector.replay.answers import (
 from collector.replay.answers.tables import Filter, Table, listing, row_table, truth
 from collector.replay.session import Session
 from collector.replay.values import dig, objects_in
-from collector.replay.web.routing import SessionRoutes, number, own_uri, plain, streamed, wrapped
+from collector.replay.web.routing import (
+    ROWS,
+    SessionRoutes,
+    number,
+    own_uri,
+    plain,
+    streamed,
+    wrapped,
+    wrapped_rows,
+)
 
 routes = SessionRoutes()
 
@@ -34,7 +43,7 @@ _GROUPS = row_table("placement_group_id name creator_job_id state", more_filters
 
 
 @routes.get("api/v0/tasks")
-async def task_list(request: web.Request, session: Session) -> web.Response:
+async def task_list(request: web.Request, session: Session) -> web.StreamResponse:
     attempts = (await session.history()).attempts
     if truth("exclude_driver", request.query.get("exclude_driver", "true")):
         attempts = await asyncio.to_thread(tasks.without_drivers, attempts)
@@ -79,7 +88,7 @@ async def task_timeline(request: web.Request, session: Session) -> web.StreamRes
 
 
 @routes.get("api/v0/actors")
-async def actor_list(request: web.Request, session: Session) -> web.Response:
+async def actor_list(request: web.Request, session: Session) -> web.StreamResponse:
     rows = [actor.as_row() for actor in actors.list_actors(await session.history())]
     return await _list(request, session, actors.ACTORS, rows)
 
@@ -92,39 +101,39 @@ async def actor_summary(request: web.Request, session: Session) -> web.Response:
 
 
 @routes.get("api/v0/nodes")
-async def node_list(request: web.Request, session: Session) -> web.Response:
+async def node_list(request: web.Request, session: Session) -> web.StreamResponse:
     rows = [node_views.as_row(node) for node in await nodes.list_nodes(session)]
     return await _list(request, session, node_views.NODES, rows)
 
 
 @routes.get("api/v0/jobs")
-async def job_list(request: web.Request, session: Session) -> web.Response:
+async def job_list(request: web.Request, session: Session) -> web.StreamResponse:
     return await _list(request, session, jobs.JOBS, await jobs.list_jobs(session))
 
 
 @routes.get("api/v0/workers")
-async def worker_list(request: web.Request, session: Session) -> web.Response:
+async def worker_list(request: web.Request, session: Session) -> web.StreamResponse:
     addresses = nodes.addresses(await nodes.list_nodes(session))
     rows = workers.list_workers(await session.history(), addresses)
     return await _list(request, session, workers.WORKERS, rows)
 
 
 @routes.get("api/v0/placement_groups")
-async def group_list(request: web.Request, session: Session) -> web.Response:
+async def group_list(request: web.Request, session: Session) -> web.StreamResponse:
     stored = await session.snapshot(answers.PLACEMENT_GROUPS)
     rows = objects_in(dig(stored, "data", "result", "result"))
     return await _list(request, session, _GROUPS, rows)
 
 
 @routes.get("api/v0/cluster_events")
-async def event_list(request: web.Request, session: Session) -> web.Response:
+async def event_list(request: web.Request, session: Session) -> web.StreamResponse:
     rows = [records.as_row(event) for event in await records.cluster_events(session)]
     return await _list(request, session, records.EVENTS, rows)
 
 
 async def _list(
     request: web.Request, session: Session, table: Table[Item], items: Sequence[Item]
-) -> web.Response:
+) -> web.StreamResponse:
     filters, limit = _filters(request), number(request, "limit", _DEFAULT_LIMIT)
     detail = truth("detail", request.query.get("detail", "false"))
     if limit > _MAX_LIMIT:
@@ -133,14 +142,11 @@ async def _list(
     if not items and (stored := await session.snapshot(own_uri(request))):
         return plain(stored)
 
-    def answer() -> web.Response:
-        chosen = table.select(items, filters)
-        rows = [table.row(item, detail) for item in chosen[:limit]]
-        # Ray filters tasks at the source, and counts only those that pass.
-        total = len(chosen if table is tasks.TASKS else items)
-        return wrapped(result=listing(rows, total=total, matched=len(chosen)))
-
-    return await asyncio.to_thread(answer)
+    chosen = await asyncio.to_thread(table.select, items, filters)
+    # Ray filters tasks at the source, and counts only those that pass.
+    total = len(chosen if table is tasks.TASKS else items)
+    rows = (table.row(item, detail) for item in chosen[:limit])
+    return await wrapped_rows(request, rows, result=listing(ROWS, total=total, matched=len(chosen)))
 
 
 def _filters(request: web.Request) -> list[Filter]:
