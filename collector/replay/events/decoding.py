@@ -10,8 +10,8 @@ from collector.events.casing import to_camel
 from collector.replay.events.schema import Event
 from collector.replay.values import BAD_JSON
 
-# Decoding this much takes a few milliseconds, after which the server can answer a request.
-_BLOCK_BYTES = 512 * 2**10
+# A block's events fit in memory that Python keeps. With 512 KiB, loading took twice as long.
+_BLOCK_BYTES = 64 * 2**10
 _BLOCK_EVENTS = 500
 _MAX_LINE_BYTES = 128 * 2**20
 _MAX_ARRAY_BYTES = 2**30
