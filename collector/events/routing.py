@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from collector import layout
 from collector.events.casing import to_camel
-from collector.redact import count_mentions, mentions, redact
+from collector.redact import count_mentions, redact
 
 _WITHOUT_JOB = frozenset(
     {
@@ -119,17 +119,34 @@ def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], li
                 event = bytes(event).replace(before, after, 1)
         group.events.append(event)
         group.types.add(head.event_type)
-    return [
-        Lines(session, stream, _join(group, hide), len(group.events), group.types)
-        for (session, stream), group in groups.items()
-    ], rejected
+    return _joined(groups, rejected, hide), rejected
 
 
-def _join(group: _Group, hide: bool) -> bytes:
-    data = b"\n".join([*group.events, b""])
-    if hide and count_mentions(data) != group.clean_mentions:
-        return b"\n".join(redact(line) if mentions(line) else line for line in data.split(b"\n"))
-    return data
+def _joined(
+    groups: dict[tuple[str, str], _Group], rejected: list[Rejected], hide: bool
+) -> list[Lines]:
+    """Checks each group as a whole, and only one that fails line by line. Adds to `rejected`."""
+    good = []
+    for (session, stream), group in groups.items():
+        data = b"\n".join([*group.events, b""])
+        count = len(group.events)
+        must_hide = hide and count_mentions(data) != group.clean_mentions
+        # Fields that are passed over are not checked for their encoding.
+        if must_hide or not _is_utf8(data):
+            lines = data.split(b"\n")[:-1]
+            rejected += [Rejected(session, x, "not UTF-8") for x in lines if not _is_utf8(x)]
+            lines = [redact(x) if hide else x for x in lines if _is_utf8(x)]
+            data, count = b"\n".join([*lines, b""]), len(lines)
+        if count:
+            good.append(Lines(session, stream, data, count, group.types))
+    return good
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def _clean(env: bytes) -> tuple[bytes, int]:

@@ -143,3 +143,11 @@ def test_secrets_are_hidden_wherever_an_event_has_them(hide):
 def test_a_bad_body_is_refused_with_its_cause(body, error, cause):
     with pytest.raises(error, match=cause):
         batch.split(body)
+
+
+def test_an_event_that_is_not_utf8_is_rejected_and_its_neighbours_are_kept():
+    events = [json.dumps(event(note=text), ensure_ascii=False).encode() for text in ("a", "é", "b")]
+    events[2] = events[2].replace(b'"b"', b'"\xff"')
+    [lines], [rejected] = routing.route(events, hide=True)
+    assert (lines.data.splitlines(), lines.count) == (events[:2], 2)
+    assert (rejected.data, rejected.reason) == (events[2], "not UTF-8")

@@ -1,0 +1,108 @@
+"""Fuzzes our parsers: `python -m tests.fuzz TARGET -max_total_time=60`. Needs atheris."""
+
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+import msgspec
+
+with atheris.instrument_imports(include=["collector"]):
+    from collector import answers, layout, redact, scrapes
+    from collector.events import batch, routing
+    from collector.exports import BadRecord, Translator
+    from collector.replay import values
+    from collector.replay.answers import tasks
+    from collector.replay.events.decoding import BrokenObject, decode_object
+    from collector.replay.events.history import History
+    from collector.replay.metrics.assembly import Assembler
+    from collector.settings import values as setting_values
+
+RECORDINGS = Path(__file__).with_name("recordings")
+
+
+def push(data):
+    with contextlib.suppress(batch.BadBatch):
+        elements = batch.split(data)
+        good, bad = routing.route(elements, hide=True)
+        assert sum(lines.count for lines in good) + len(bad) == len(elements)
+        for lines in good:
+            assert all(map(layout.is_component, [lines.session, *lines.stream.split("/")]))
+            assert lines.data.count(b"\n") == lines.count
+            for line in lines.data.split(b"\n")[:-1]:
+                msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+
+
+def redaction(data):
+    hidden = redact.redact(data)
+    answers.failure(data), answers.truncation(data), answers.merge_datasets(data, data)
+    try:
+        msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return
+    msgspec.json.decode(hidden)
+
+
+def names(data):
+    text = data.decode(errors="surrogateescape")
+    for parse in (setting_values.parse_duration, values.parse_time):
+        with contextlib.suppress(ValueError):
+            assert parse(text) >= 0
+    layout.session_start(text), layout.parse_generation(text), setting_values.is_dashboard_uri(text)
+    if keys := layout.parse_marker(text):
+        assert keys.marker == text
+    assert len(layout.log_name(text).encode()) <= 512
+
+
+def metrics(data):
+    families = scrapes.Cutter(data, scrapes.Matcher(["*"]))
+    assembler = Assembler(lambda *_: True)
+    assembler.add("node", scrapes.line(1, map(msgspec.json.encode, families)))
+    assert "unreadable scrapes" not in assembler.metrics.skipped
+
+
+def exports(data):
+    with contextlib.suppress(BadRecord):
+        events = Translator("session", "aa" * 28).translate(data)
+        assert not routing.route(map(msgspec.json.encode, events), hide=True)[1]
+
+
+def replay(data):
+    history = History()
+    with contextlib.suppress(BrokenObject):
+        for events in decode_object(data):
+            for event in filter(None, events):
+                with contextlib.suppress(ValueError):
+                    history.add(event)
+    history.settle()
+    msgspec.json.encode([tasks.TASKS.row(attempt, True) for attempt in history.attempts])
+
+
+def seeds():
+    batches = (RECORDINGS / "push/batches.jsonl").read_text().splitlines()
+    by_type = {event["eventType"]: event for line in batches for event in json.loads(line)}
+    events = [json.dumps(event).encode() for event in by_type.values()]
+    files = sorted(RECORDINGS.glob("export-files/logs/export_events/*"))
+    families = (RECORDINGS / "push/metrics.prom").read_bytes().split(b"# HELP")
+    return {
+        push: [b"[%b]" % event for event in events] + [b'[{"session_name": "s", "a_b": {}}]'],
+        redaction: [*events, b"python a.py --env \"{'env_vars': {'A': 'b'}}\""],
+        names: [b"1m30.5s", b"2026-12-25T05:53:32.509125893Z", b"cluster-metadata/rayjob/a_b_c/s"],
+        metrics: [b"# HELP" + family[:1500] for family in families[1::8]],
+        exports: [line for path in files for line in path.read_bytes().splitlines()[:3]],
+        replay: [*events, b"[%b]" % events[0]],
+    }
+
+
+if __name__ == "__main__":
+    targets = {target.__name__: (target, inputs) for target, inputs in seeds().items()}
+    if len(sys.argv) < 2 or sys.argv[1] not in targets:
+        sys.exit(f"name a target: {', '.join(targets)}")
+    target, inputs = targets[sys.argv[1]]
+    corpus = Path(tempfile.mkdtemp(prefix="fuzz"))
+    for number, content in enumerate(inputs):
+        (corpus / str(number)).write_bytes(content)
+    atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={corpus}/", *sys.argv[2:]], target)
+    atheris.Fuzz()
