@@ -28,6 +28,7 @@ def main(argv: list[str]) -> int:
     from collector.daemon.parts import Parts
 
     gc.freeze()  # What has been imported stays, so collections need not walk it.
+    gc.set_threshold(700)  # Python's default again: a failed upload's cycle holds its body.
     loop = asyncio.new_event_loop()
     is_whole = loop.run_until_complete(Daemon(Parts(settings, store)).run())
     sys.stderr.flush()
