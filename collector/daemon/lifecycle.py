@@ -105,7 +105,7 @@ class Daemon:
     async def _final_scrape(self, deadline: float) -> None:
         async with until(deadline, "final_scrape"):
             if self._parts.scraper:
-                await self._parts.scraper.scrape()
+                await self._parts.scraper.scrape(final=True)
 
     async def _drain(self, deadline: float) -> None:
         """Flush at once, and keep collecting for as long as Ray lives."""

@@ -43,7 +43,7 @@ class Scraper:
         self._problems: set[str] = set()  # those that have been told since the last good scrape
         self._failures = 0
 
-    async def scrape(self) -> None:
+    async def scrape(self, *, final: bool = False) -> None:
         """One scrape. A failure is counted, told once, and costs only this scrape."""
         session = self._sessions.current
         if session is None:
@@ -57,6 +57,8 @@ class Scraper:
         try:
             text = await fetch(self._client, port)
         except FetchError as error:
+            if final and not error.status:
+                return  # Ray got the same signal, and its agent goes first.
             hint = error.hint or "events and logs go on; RAY_COLLECTOR_METRICS_INTERVAL=0 ends this"
             if error.status == 413:
                 hint = "Ray exports too many series; see its RAY_metric_cardinality_level"
