@@ -122,7 +122,7 @@ def _clean(_: WrappedLogger, level: str, line: EventDict) -> EventDict:
 
 
 def printable(text: str) -> str:
-    # File names and answers can hold control characters.
+    """Names and answers can hold control characters, which a terminal would obey."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 

@@ -9,7 +9,7 @@ from collector.replay.session import Session
 from collector.stores.base import Store
 
 MAX_SESSIONS = 8
-MAX_WEIGHT = 1_000_000  # task attempts, mostly
+MAX_WEIGHT = 500_000  # task attempts, mostly: about 650 MiB
 LIST_SECONDS = 5.0
 
 

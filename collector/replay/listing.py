@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Iterable, Mapping
 
 from collector.layout import SessionKeys
+from collector.log import printable
 from collector.replay import catalog, fetching
 from collector.replay.summary import summarize
 from collector.replay.values import Json
@@ -56,8 +57,3 @@ def duration(seconds: int) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
-
-
-def printable(text: str) -> str:
-    """Anyone who can write to the store can choose a name, and a terminal obeys some characters."""
-    return text if text.isprintable() else repr(text)[1:-1]

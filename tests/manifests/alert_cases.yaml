@@ -83,6 +83,9 @@ tests:
         values: _ _ 1+0x27 2+0x10
       - series: ray_collector_losses_total{pod="b", kind="metrics"}
         values: 0+0x40
+      # Its writer discarded those bytes, so nobody need wake up.
+      - series: ray_collector_losses_total{pod="b", kind="log_overwritten"}
+        values: 1+1x40
     promql_expr_test:
       - expr: *firing
         eval_time: 3m

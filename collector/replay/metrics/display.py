@@ -27,11 +27,6 @@ def moment(time_ms: int) -> str:
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03d}Z"
 
 
-def printable(text: str) -> str:
-    """Names come from the cluster's users, and must not steer the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
 def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """Lines of a table. `align` has a `<` or `>` for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from collector.log import printable
 from collector.replay.metrics import display
 from collector.replay.metrics.rllib import COMPONENTS, Run, Step
 from collector.replay.metrics.tabular import csv_row
@@ -51,7 +52,7 @@ def lines(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def headline(run: Run) -> str:
-    name, spent = display.printable(run.algorithm), run.training
+    name, spent = printable(run.algorithm), run.training
     if not spent.count:
         return f"{name}: no iteration had ended by the last scrape"
     about = "about " * (spent.low < spent.high)

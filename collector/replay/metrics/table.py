@@ -4,6 +4,7 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
+from collector.log import printable
 from collector.replay.metrics import display
 from collector.replay.metrics.series import Curve, Metrics, Series
 
@@ -48,7 +49,7 @@ def titled(series: Sequence[Series]) -> Iterator[tuple[Series, str]]:
         members.sort(key=lambda member: _order(member[1], telling))
         for one, labels in members:
             shown = ", ".join(f"{k}={labels[k][: _IDS.get(k)]}" for k in telling if k in labels)
-            yield one, display.printable(f"{name}{{{shown}}}" if shown else name)
+            yield one, printable(f"{name}{{{shown}}}" if shown else name)
 
 
 def sparkline(curve: Curve, start: int, end: int, width: int, bars: str = _BARS) -> str:

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
+from collector.log import printable
 from collector.replay import listing
 from collector.replay.problems import counted
 from collector.replay.session import Session
@@ -96,7 +97,7 @@ async def about(session: Session, *, has_ui: bool) -> web.Response:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, _Html) else html.escape(listing.printable(str(value)))
+    return value if isinstance(value, _Html) else html.escape(printable(str(value)))
 
 
 def _link(label: str, href: str) -> _Html:
