@@ -1,4 +1,4 @@
-"""The daemon's memory and CPU with each store: `python -m tests.stores.footprint [STORE...]`."""
+"""The daemon's memory with each store: `python -m tests.stores.footprint [STORE...]`."""
 
 import contextlib
 import os
@@ -15,7 +15,6 @@ from tests.support.processes import wait_until
 from tests.support.session import FakeSession
 
 MIB = 2**20
-SMALL = 2000
 LARGE = [96 * MIB] * 2 + [8 * MIB] * 4
 # An emulator needs no token, but a real store does: load what fetching one would.
 STORES = {
@@ -44,24 +43,13 @@ def measure(name, folder):
     with daemon_with(name, folder) as (daemon, proxy):
         process = psutil.Process(daemon.process.pid)
 
-        def cpu_to_send(size):
-            before = sum(process.cpu_times()[:2])
-            wait_until(lambda: proxy.bytes_sent >= size, "the uploads", 900)
-            proxy.reset_counts()
-            return sum(process.cpu_times()[:2]) - before
-
         wait_until(lambda: any("raylet.out" in r.target for r in proxy.requests), "the first log")
         idle = process.memory_info().rss
         for number, size in enumerate(LARGE):
             session.write(f"large-{number}.out", os.urandom(size))
-        cpu_to_send(sum(LARGE))
-        for number in range(SMALL):
-            session.write(f"worker-{number}.out", os.urandom(4096))
-        # The mirror would pace these; at shutdown it sends them as fast as it can.
-        daemon.process.terminate()
-        cpu = cpu_to_send(SMALL * 4096 * 0.95)
+        wait_until(lambda: proxy.bytes_sent >= sum(LARGE), "the uploads", 300)
         peak = daemon.peak_memory()
-    print(f"{name}: idle {idle / MIB:.0f} MiB, peak {peak / MIB:.0f} MiB, flush {cpu:.1f} CPU-s")
+    print(f"{name}: idle {idle / MIB:.0f} MiB, peak {peak / MIB:.0f} MiB")
 
 
 if __name__ == "__main__":
