@@ -33,6 +33,7 @@ class Demo:
         self._env = {
             **{name: os.environ[name] for name in ("HOME", "LANG") if name in os.environ},
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(Path(__file__).parents[1]),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self._token,
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -45,9 +46,10 @@ class Demo:
         self._start_ray()
         self._step("Starting Ray and the collector", self._ray_is_up)
         session = (self._root / "session_latest").readlink().name
-        script = Path(__file__).with_name("workload.py")
-        env = {**self._env, "RAY_ADDRESS": f"127.0.0.1:{self._gcs}"}
-        job = self._children.start("workload", [sys.executable, script], env)
+        # Submitted, so that its driver has Ray's variables, and a log in the session.
+        submit = ["job", "submit", f"--address=http://127.0.0.1:{self._web}", "--"]
+        command: list[str | Path] = [BIN / "ray", *submit, "python", "-m", "demo.workload"]
+        job = self._children.start("workload", command, self._env)
         self._step("Running tasks, an actor, Ray Data and Serve", lambda: job.poll() is not None)
         if job.returncode:
             raise self._children.failure("workload", "failed")

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.events import folder_contents, stored_events
 from tests.support.processes import running, wait_until
 
 pytestmark = pytest.mark.ray
@@ -38,6 +39,9 @@ def test_it_stores_a_session_and_says_how_to_open_it(tmp_path):
     output = (tmp_path / "log").read_text()
     assert all(word in output for word in ("job_events/", "metrics/", "fetched_", "complete"))
     assert output.endswith("collector replay --store ray-history\n")
+    events = stored_events(folder_contents(tmp_path / "ray-history"))
+    names = [each.get("taskDefinitionEvent", {}).get("taskName") for each in events]
+    assert (names.count("square"), names.count("divide")) == (20, 1)
 
 
 def test_ctrl_c_leaves_no_process(tmp_path):

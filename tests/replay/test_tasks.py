@@ -135,3 +135,21 @@ async def test_lineage_of_a_huge_job_keeps_the_earliest_and_says_so(stored, monk
     roots, warnings = await lineage(stored)
     assert [root["name"] for root in roots] == ["t4", "t3"]
     assert warnings == ["Only the first 2 tasks are shown."]
+
+
+async def test_tasks_of_a_silent_driver_end_as_their_workers_saw_it(stored):
+    def ran(number, extra=None):
+        [profile] = made.span(number, extra=extra or "{}")
+        profile["taskProfileEvents"]["profileEvents"]["events"][0]["eventName"] = "task::f"
+        return [made.task(number, ("RUNNING", 1))[1], *([profile] if extra else [])]
+
+    ended = made.driver(("CREATED", 0), ("FINISHED", 9))
+    stored.events([*ran(1, "{}"), *ran(2, '{"traceback": "boom"}'), *ran(3), *ended])
+    async with viewing(stored) as viewer:
+        rows = await viewer.rows("api/v0/tasks?detail=1")
+    assert [(row["state"], row["error_type"], row["end_time_ms"]) for row in rows] == [
+        ("FINISHED", None, made.ns(2) // 1e6),
+        ("FAILED", "TASK_EXECUTION_EXCEPTION", made.ns(2) // 1e6),
+        ("FAILED", "WORKER_DIED", made.ns(9) // 1e6),
+    ]
+    assert rows[1]["error_message"] == "boom"

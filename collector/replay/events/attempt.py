@@ -86,8 +86,8 @@ class Attempt(msgspec.Struct, gc=False):
     log: LogInfo | None = None
     # Spans are most of a session, and few answers need them, so they stay packed.
     profiles: tuple[Profile, ...] | set[Profile] = ()
-    # When and why the attempt was cut off, if nobody was left to report its end.
-    cut_off: tuple[int, ErrorInfo] | None = None
+    # When the attempt ended, and with what error, if its owner did not report that.
+    inferred_end: tuple[int, ErrorInfo | None] | None = None
 
     @property
     def task_id(self) -> str:
@@ -158,14 +158,16 @@ class Attempt(msgspec.Struct, gc=False):
 
     @property
     def state(self) -> str:
-        if self.cut_off or "FAILED" in self.times:
+        if self.inferred_end:
+            return "FAILED" if self.inferred_end[1] else "FINISHED"
+        if "FAILED" in self.times:
             return "FAILED"
         return "FINISHED" if "FINISHED" in self.times else max(self.times, key=_rank, default="NIL")
 
     @property
     def error(self) -> ErrorInfo | None:
-        if cut_off := self.cut_off:
-            return cut_off[1]
+        if self.inferred_end:
+            return self.inferred_end[1]
         return self.reported_error if "FAILED" in self.times else None
 
     @property
@@ -174,13 +176,13 @@ class Attempt(msgspec.Struct, gc=False):
 
     @property
     def ended(self) -> int | None:
-        if cut_off := self.cut_off:
-            return cut_off[0]
+        if self.inferred_end:
+            return self.inferred_end[0]
         return self.times.get("FAILED") or self.times.get("FINISHED")
 
     def transitions(self) -> list[tuple[str, int]]:
-        cut_off = self.cut_off
-        times = self.times | ({"FAILED": cut_off[0]} if cut_off else {})
+        end = self.inferred_end
+        times = self.times | ({self.state: end[0]} if end else {})
         return [(state, times[state]) for state in sorted(times, key=_rank)]
 
     def add_profile(self, profile: Profile) -> None:

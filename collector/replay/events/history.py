@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 import msgspec
 
 from collector.replay.events import schema
-from collector.replay.events.attempt import Attempt
+from collector.replay.events.attempt import UNDEFINED, Attempt
 from collector.replay.events.tasks import Tasks
-from collector.replay.values import parse_time
+from collector.replay.values import json_object, parse_time
 
 Defined = TypeVar("Defined", bound=schema.Message)
 Step = TypeVar("Step", bound=schema.Transition)
@@ -116,11 +116,13 @@ class History:
         workers = {key: end for key, life in self.workers.items() if (end := _death(key, life))}
         jobs = {key: end for key, life in self.drivers.items() if (end := _exit(key, life))}
         for attempt in attempts:
-            attempt.cut_off = None
+            attempt.inferred_end = None
+            if attempt.ended is None and attempt.definition is UNDEFINED:
+                attempt.inferred_end = _as_its_worker_saw_it(attempt)
             # Ray's GCS fails such attempts itself, and sends no event about it.
             if attempt.ended is None:
                 job = None if self._outlives_its_job(attempt) else jobs.get(attempt.job)
-                attempt.cut_off = workers.get(attempt.worker) or job
+                attempt.inferred_end = workers.get(attempt.worker) or job
         self.attempts = attempts
         self.jobs_with_tasks = {attempt.job for attempt in attempts}
 
@@ -129,6 +131,17 @@ class History:
         return attempt.definition.is_detached or bool(
             actor and actor.definition and actor.definition.is_detached
         )
+
+
+def _as_its_worker_saw_it(attempt: Attempt) -> tuple[int, schema.ErrorInfo | None] | None:
+    """Only a task's owner reports its end, and a driver started without Ray's flags sends none."""
+    spans = [span for span, _ in attempt.spans()]
+    end = next((span.end for span in spans if span.name.startswith("task::")), None)
+    if end is None:
+        return None
+    extras = (json_object(span.extra) for span in spans if span.name.startswith("task:"))
+    trace = next((str(extra["traceback"]) for extra in extras if "traceback" in extra), None)
+    return end, schema.ErrorInfo(trace, "TASK_EXECUTION_EXCEPTION") if trace else None
 
 
 def _death(worker: bytes, life: WorkerLife) -> tuple[int, schema.ErrorInfo] | None:
