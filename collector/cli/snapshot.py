@@ -45,6 +45,8 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="collector-") as spool:
         try:
             return 0 if asyncio.run(_snapshot(settings, options, Path(spool))) else 1
+        except asyncio.CancelledError:
+            return 130
         except CannotSnapshot as error:
             raise CommandError(str(error)) from error
         except OSError as error:
@@ -52,9 +54,9 @@ def main(argv: list[str]) -> int:
 
 
 async def _snapshot(settings: Settings, options: argparse.Namespace, spool: Path) -> bool:
-    asyncio.get_running_loop().add_signal_handler(
-        signal.SIGTERM, signal.raise_signal, signal.SIGINT
-    )
+    if task := asyncio.current_task():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     session = locate(options.path or settings.ray_tmp_root, settings.role, options.session)
     root = session.path.parent
     settings = settings.model_copy(update={"ray_tmp_root": root})

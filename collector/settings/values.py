@@ -49,6 +49,16 @@ def is_dashboard_uri(uri: str) -> bool:
     )
 
 
+def is_http_address(address: str) -> bool:
+    """Whether it is a URL that paths can be added to."""
+    try:
+        parts = urlsplit(address)
+        has_place = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(has_place) and not re.search(r"[\s?#]", address)
+
+
 def _positive(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("expected a duration above zero")
@@ -70,12 +80,7 @@ def _prefix(text: str) -> str:
 
 def _http_address(text: str) -> str:
     address = text if "://" in text else f"http://{text}"
-    try:
-        parts = urlsplit(address)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"[\s?#]", address):
+    if not is_http_address(address):
         raise ValueError("expected an address such as http://localhost:8265")
     return address.rstrip("/")
 

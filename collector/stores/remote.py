@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import tenacity
 
 from collector.settings import SettingsError
+from collector.settings.values import is_http_address
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 
 _T = TypeVar("_T")
@@ -157,12 +157,7 @@ def scrub(text: object) -> str:
 def endpoint_url(text: str, variable: str, *, scheme: str = "https") -> str:
     """A checked URL with no trailing slash. The error leaves out the text: it may hold a secret."""
     url = text if "://" in text else f"{scheme}://{text}"
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"[\s?#@]", url):
+    if not is_http_address(url) or "@" in url:
         raise SettingsError(f"{variable}: expected a URL or host:port, with no user or query")
     return url.rstrip("/")
 

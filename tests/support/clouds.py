@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hmac
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
@@ -97,4 +98,6 @@ def azurite_server(folder):
 
 
 def _program(name):
-    return shutil.which(name) or missing(name)
+    return (
+        shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name) or missing(name)
+    )
