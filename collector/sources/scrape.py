@@ -40,6 +40,7 @@ class Scraper:
         self._spool = spool
         self._ledger = ledger
         self._matches = scrapes.Matcher(scrapes.globs(settings.metrics_match))
+        self._has_own_globs = bool(settings.metrics_match)
         self._problems: set[str] = set()  # those that have been told since the last good scrape
         self._failures = 0
 
@@ -75,7 +76,8 @@ class Scraper:
         if cutter.bad_lines:
             self._ledger.count("metrics_lines_skipped", cutter.bad_lines, session=session.name)
             self._tell("metrics_lines_skipped", count=cutter.bad_lines, hint="the rest is kept")
-        elif not families:
+        # A Ray that has just started has none of the default families yet.
+        elif not families and self._has_own_globs:
             hint = "RAY_COLLECTOR_METRICS_MATCH takes globs for whole names, such as ray_data_*"
             self._tell("metrics_match_nothing", families=cutter.seen, hint=hint)
         elif self._problems:
