@@ -33,7 +33,7 @@ async def round_trip(store: Store) -> Finding:
     except TimeoutError:
         finding = Finding(
             "FAIL",
-            f"a {step} in {store.location} hung for {_WORK_SECONDS}s; check the network, the "
+            f"the {step} in {store.location} hung for {_WORK_SECONDS}s; check the network, the "
             "credentials, and the store's address (S3_ENDPOINT or its like)",
         )
     # A write that failed may still have landed.

@@ -93,7 +93,7 @@ class FaultProxy:
         self._server.server_close()
 
     def heal(self):
-        self.mode, self.latency, self.bandwidth, self.intercept = "pass", 0, None, None
+        self.mode, self.latency, self.bandwidth, self.intercept = "pass", 0.0, None, None
         self._refused = {}
 
     def reset_counts(self):
