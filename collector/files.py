@@ -33,6 +33,13 @@ def children(folder: Path) -> list[os.DirEntry[str]]:
         return []
 
 
+def mtime_ns(path: str | Path) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None
+
+
 def replace(path: Path, data: bytes) -> None:
     """Write a file so that a crash leaves the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)

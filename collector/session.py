@@ -101,7 +101,7 @@ class Sessions:
         self._only = only
         self._named = {only.name: only} if only else {}
         self._leftovers = [] if only else self._find_leftovers()
-        self._stamp: list[int] = []
+        self._stamp: list[int | None] = []
 
     def all(self) -> list[Session]:
         """Those that have a folder, old ones included."""
@@ -134,7 +134,7 @@ class Sessions:
         paths = [str(self.root)]
         if self.current:
             paths += [str(self.current.path), f"{self.current.logs}/debug_state.txt"]
-        stamp = [_mtime(path) for path in paths]
+        stamp = [files.mtime_ns(path) for path in paths]
         if stamp != self._stamp:
             self._stamp = stamp
             self.refresh()
@@ -161,10 +161,3 @@ def _session_folders(root: Path) -> list[str]:
         and layout.is_component(entry.name)
         and entry.is_dir(follow_symlinks=False)
     ]
-
-
-def _mtime(path: str) -> int:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return 0

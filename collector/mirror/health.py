@@ -21,7 +21,6 @@ class Health:
         self._location = location
         self._failures = 0
         self._pauses = 0
-        self._reported = False
         self.paused_until = 0.0
 
     @property
@@ -30,10 +29,9 @@ class Health:
         return self._failures >= _FAILURES_IN_AN_OUTAGE
 
     def succeeded(self) -> None:
-        if self._reported and self.is_down:
+        if self.is_down:
             structlog.get_logger().info("store_recovered", store=self._location)
             log.recovered("store_")
-            self._reported = False
         self._failures = self._pauses = 0
         self.paused_until = 0.0
 
@@ -41,7 +39,6 @@ class Health:
         refused = isinstance(error, Refused)
         if not refused:
             self._failures += 1
-            self._reported = True
         # Requests that fail together count as one.
         if self.is_down and now >= self.paused_until:
             self._pauses += 1

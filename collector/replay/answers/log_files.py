@@ -104,8 +104,9 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
     node, name = attempt.node_id, posixpath.basename(file)
     start, end = (getattr(attempt.log, f"std{suffix}_{side}") for side in ("start", "end"))
     # The worker's own clock, which also dates its files, is best. The owner hears of the end later.
-    ends = [span.end for span, _ in attempt.spans() if span.name.startswith("task::")]
-    began, ended = attempt.times.get("RUNNING", 0), min([attempt.ended or math.inf, *ends])
+    began, ended = attempt.times.get("RUNNING", 0), attempt.ended or math.inf
+    if (worker_end := attempt.worker_end()) is not None:
+        ended = min(ended, worker_end)
     extents = []
     for written, extent in await _generations(session, node, name):
         if written >= began - _CLOCK_TICK:

@@ -69,6 +69,7 @@ class TimedSpan(NamedTuple):
 
 Profile = tuple[Component, bytes]
 _FEW_PROFILES = 8
+TASK_SPAN = "task::"  # and the task's name: the span of its whole run
 _SPANS = msgspec.msgpack.Decoder(list[TimedSpan])
 
 
@@ -184,6 +185,10 @@ class Attempt(msgspec.Struct, gc=False):
         end = self.inferred_end
         times = self.times | ({self.state: end[0]} if end else {})
         return [(state, times[state]) for state in sorted(times, key=_rank)]
+
+    def worker_end(self) -> int | None:
+        """When its run ended, by its worker's clock."""
+        return next((span.end for span, _ in self.spans() if span.name.startswith(TASK_SPAN)), None)
 
     def add_profile(self, profile: Profile) -> None:
         # Most attempts have one, and a set is five times the size of a tuple. A driver has many.

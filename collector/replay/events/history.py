@@ -135,11 +135,12 @@ class History:
 
 def _as_its_worker_saw_it(attempt: Attempt) -> tuple[int, schema.ErrorInfo | None] | None:
     """Only a task's owner reports its end, and a driver started without Ray's flags sends none."""
-    spans = [span for span, _ in attempt.spans()]
-    end = next((span.end for span in spans if span.name.startswith("task::")), None)
+    end = attempt.worker_end()
     if end is None:
         return None
-    extras = (json_object(span.extra) for span in spans if span.name.startswith("task:"))
+    extras = (
+        json_object(span.extra) for span, _ in attempt.spans() if span.name.startswith("task:")
+    )
     trace = next((str(extra["traceback"]) for extra in extras if "traceback" in extra), None)
     return end, schema.ErrorInfo(trace, "TASK_EXECUTION_EXCEPTION") if trace else None
 

@@ -12,10 +12,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from collector.replay.events import schema
-from collector.replay.events.attempt import UNDEFINED, Attempt, Component, Definition
+from collector.replay.events.attempt import TASK_SPAN, UNDEFINED, Attempt, Component, Definition
 from collector.replay.values import parse_time
-
-_TASK_SPAN = "task::"
 
 Shared = TypeVar("Shared", bound=Hashable)
 
@@ -95,8 +93,8 @@ class Tasks:
         spans = []
         for span in profile.events:
             spans.append((span.end_time, span.start_time, span.event_name, span.extra_data))
-            if span.event_name.startswith(_TASK_SPAN):
-                name = span.event_name.removeprefix(_TASK_SPAN)
+            if span.event_name.startswith(TASK_SPAN):
+                name = span.event_name.removeprefix(TASK_SPAN)
                 attempt.span_name = self._share(max(name, attempt.span_name))
         component = Component(
             profile.component_type, profile.component_id, profile.node_ip_address, emitter

@@ -11,6 +11,7 @@ from typing import Any
 from collector.layout import SessionKeys
 from collector.replay.metrics.loading import Objects, list_objects, load
 from collector.replay.metrics.series import Metrics, Series
+from collector.replay.values import dig, objects_in
 from collector.stores.base import Entry, Store
 
 _DATA_COLUMNS = {
@@ -39,14 +40,14 @@ async def fill_datasets(store: Store, keys: SessionKeys, answer: Any) -> Any:
 
     Anything that is no such answer comes back as it is. Raises `StoreError`.
     """
-    if not _rows(answer, "datasets"):
+    if not objects_in(dig(answer, "datasets")):
         return answer
     totals = await _data_totals(store, keys)
     answer = copy.deepcopy(answer)
-    for dataset in _rows(answer, "datasets"):
+    for dataset in objects_in(dig(answer, "datasets")):
         name = str(dataset.get("dataset"))
         _fill(dataset, totals, name, None)
-        for operator in _rows(dataset, "operators"):
+        for operator in objects_in(dig(dataset, "operators")):
             _fill(operator, totals, name, str(operator.get("operator")))
     return answer
 
@@ -93,11 +94,6 @@ def _summary(gauges: dict[str, float]) -> dict[str, Any]:
         available = gauges.get("mem_available", total - used)
         summary["mem"] = [int(total), int(available), round(100 * used / total, 1), int(used)]
     return summary
-
-
-def _rows(parent: Any, key: str) -> list[dict[str, Any]]:
-    rows = parent.get(key) if isinstance(parent, dict) else None
-    return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
 
 
 def _fill(row: dict[str, Any], totals: _Totals, dataset: str, operator: str | None) -> None:

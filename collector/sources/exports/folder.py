@@ -70,7 +70,7 @@ class Folder:
         gone = family.positions.keys() - family.present
         if not gone:
             return 0
-        if self._listed != (mtime := _mtime(self.path)) and mtime is not None:
+        if self._listed != (mtime := files.mtime_ns(self.path)) and mtime is not None:
             # While files are being renamed, one can seem to be gone. Ask again when all is still.
             family.stamp = (0, 0, 0)
             return 0
@@ -88,7 +88,7 @@ class Folder:
 
     def _list(self) -> dict[str, Family]:
         """Bring the families up to date with the folder, and name the new ones."""
-        mtime = _mtime(self.path)
+        mtime = files.mtime_ns(self.path)
         if mtime is None or mtime == self._listed:
             return {}
         try:
@@ -128,13 +128,6 @@ def warn_unreadable(path: Path, error: OSError) -> None:
 def _age(path: Path) -> int:
     match = _NAME.fullmatch(path.name)
     return int(match[3] or match[4]) if match else 0
-
-
-def _mtime(path: Path) -> int | None:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return None
 
 
 def _load(state: Path) -> dict[str, dict[str, Position]]:
