@@ -12,7 +12,7 @@ import msgspec
 
 from benchmarks.events import SECRET, Series, number_of
 from benchmarks.process import RunFailed
-from collector import layout
+from collector.format import layout
 from tests.support.fault_proxy import FaultProxy
 from tests.support.s3 import S3Server
 

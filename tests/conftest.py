@@ -6,6 +6,7 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
+from tests.replay.stored import Stored
 from tests.support.fake_dashboard import FakeDashboard
 from tests.support.processes import OFFLINE
 from tests.support.ray_cluster import ray_root
@@ -76,3 +77,8 @@ def s3(tmp_path_factory):
 @pytest.fixture
 def bucket():
     return f"b{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return Stored(tmp_path / "store")

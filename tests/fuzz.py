@@ -10,14 +10,16 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["collector"]):
-    from collector import answers, layout, redact, scrapes
-    from collector.events import batch, routing
-    from collector.exports import BadRecord, Translator
-    from collector.replay import values
-    from collector.replay.answers import tasks
-    from collector.replay.events.decoding import BrokenObject, decode_object
-    from collector.replay.events.history import History
-    from collector.replay.metrics.assembly import Assembler
+    from collector.common import redact
+    from collector.format import layout, scrape_line
+    from collector.history import values
+    from collector.history.index.decoding import BrokenObject, decode_object
+    from collector.history.index.history import History
+    from collector.history.metrics.assembly import Assembler
+    from collector.rayio import endpoints
+    from collector.rayio.events import batch, routing
+    from collector.rayio.export_records import BadRecord, Translator
+    from collector.replay.views import tasks
     from collector.settings import values as setting_values
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -37,7 +39,7 @@ def push(data):
 
 def redaction(data):
     hidden = redact.redact(data)
-    answers.failure(data), answers.truncation(data), answers.merge_datasets(data, data)
+    endpoints.failure(data), endpoints.truncation(data), endpoints.merge_datasets(data, data)
     try:
         msgspec.json.decode(data)
     except (ValueError, RecursionError):
@@ -57,9 +59,9 @@ def names(data):
 
 
 def metrics(data):
-    families = scrapes.Cutter(data, scrapes.Matcher(["*"]))
+    families = scrape_line.Cutter(data, scrape_line.Matcher(["*"]))
     assembler = Assembler(lambda *_: True)
-    assembler.add("node", scrapes.line(1, map(msgspec.json.encode, families)))
+    assembler.add("node", scrape_line.line(1, map(msgspec.json.encode, families)))
     assert "unreadable scrapes" not in assembler.metrics.skipped
 
 

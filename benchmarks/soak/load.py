@@ -13,7 +13,7 @@ from benchmarks import logs
 from benchmarks.bucket import Bucket, file_digest
 from benchmarks.events import Sender
 from benchmarks.process import MIB, RunFailed
-from collector import layout
+from collector.format import layout
 
 EVENTS_PER_SECOND = 200
 _GROWING = "job-driver-soak.log"

@@ -4,12 +4,12 @@ import asyncio
 import os
 import threading
 
-from collector import log
 from collector.cli.commands import command_parser
 from collector.cli.flags import parse_with_flags
 from collector.cli.run import start_log
-from collector.doctor.finding import Finding
+from collector.common import own_log
 from collector.settings import Settings, SettingsError, load
+from collector.sidecar.doctor.finding import Finding
 
 # With the seconds that starting takes at 200m CPU, this stays below 30.
 _LONGEST_SECONDS = 25
@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     watchdog = threading.Timer(_LONGEST_SECONDS, _give_up)
     watchdog.daemon = True
     watchdog.start()
-    log.keep_secrets(os.environ)
+    own_log.keep_secrets(os.environ)
     try:
         settings, warnings = load(os.environ, flags, options.store)
     except SettingsError as error:
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _check(settings: Settings) -> bool:
-    from collector.doctor.checkup import Checkup
+    from collector.sidecar.doctor.checkup import Checkup
 
     is_well = True
     async for name, finding in Checkup(settings).run():

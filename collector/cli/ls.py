@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 
 from collector.cli.commands import chosen_store, command_parser
-from collector.layout import SessionKeys
-from collector.replay import catalog, listing
-from collector.replay.progress import Progress
-from collector.replay.values import Json
+from collector.format.layout import SessionKeys
+from collector.history import catalog, listing
+from collector.history.progress import Progress
+from collector.history.values import Json
 
 _FACT_WIDTHS = (19, 8, 5, 0)
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
-from collector.layout import SessionKeys
-from collector.replay.catalog import find_session
-from collector.replay.metrics import loading, openmetrics, rllib, rllib_report, table, tabular
-from collector.replay.metrics.selection import Selection
-from collector.replay.metrics.series import Metrics, Series
-from collector.replay.progress import Progress
+from collector.format.layout import SessionKeys
+from collector.history.catalog import find_session
+from collector.history.metrics import loading, openmetrics, rllib, rllib_report, table, tabular
+from collector.history.metrics.selection import Selection
+from collector.history.metrics.series import Metrics, Series
+from collector.history.progress import Progress
 
 
 def main(argv: list[str]) -> int:
@@ -85,7 +85,7 @@ def _show_series(
     options: argparse.Namespace, keys: SessionKeys, metrics: Metrics, series: list[Series]
 ) -> None:
     if options.plot:
-        from collector.replay.metrics import plot
+        from collector.history.metrics import plot
 
         drawn = Selection(options.match or ["*"]).of(series, buckets=False)
         if (names := len({one.name for one in drawn})) > plot.MAX_PANELS:
@@ -111,7 +111,7 @@ def _show_rllib(options: argparse.Namespace, keys: SessionKeys, series: list[Ser
             "interval, or RAY_COLLECTOR_METRICS_MATCH left out ray_rllib_*"
         )
     if options.plot:
-        from collector.replay.metrics import plot
+        from collector.history.metrics import plot
 
         _save(options.plot, plot.render(plot.of_runs(runs, _title(keys)), _kind(options.plot)))
     if options.format == "table":

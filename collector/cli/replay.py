@@ -10,10 +10,10 @@ from urllib.parse import quote
 from aiohttp import web
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
-from collector.replay import catalog
-from collector.replay.problems import counted
-from collector.replay.web import ui
-from collector.replay.web.app import create_app, is_loopback
+from collector.history import catalog
+from collector.history.problems import counted
+from collector.replay import ui
+from collector.replay.app import create_app, is_loopback
 from collector.stores.base import Store, StoreError
 
 DEFAULT_PORT = 8266

@@ -8,8 +8,8 @@ import sys
 import structlog
 
 import collector
-from collector import log
 from collector.cli.flags import parse_flags
+from collector.common import own_log
 from collector.settings import Settings, describe, load
 from collector.stores import open_store
 
@@ -24,8 +24,8 @@ def main(argv: list[str]) -> int:
         logger.warning("bad_setting", setting=warning)
 
     # Imported here, so that `--help` and a wrong setting answer at once.
-    from collector.daemon.lifecycle import Daemon
-    from collector.daemon.parts import Parts
+    from collector.sidecar.daemon.lifecycle import Daemon
+    from collector.sidecar.daemon.parts import Parts
 
     gc.freeze()  # What has been imported stays, so collections need not walk it.
     gc.set_threshold(700)  # Python's default again: a failed upload's cycle holds its body.
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
 
 
 def start_log(settings: Settings, level: str | None = None) -> None:
-    log.keep_secrets(os.environ)
+    own_log.keep_secrets(os.environ)
     if settings.azure_connection_string:
-        log.keep_secret(settings.azure_connection_string.get_secret_value())
-    log.configure(level or settings.log_level, settings.log_format)
+        own_log.keep_secret(settings.azure_connection_string.get_secret_value())
+    own_log.configure(level or settings.log_level, settings.log_format)

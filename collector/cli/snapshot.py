@@ -9,18 +9,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from collector import log
 from collector.cli.commands import CommandError, command_parser
 from collector.cli.flags import parse_with_flags
 from collector.cli.run import start_log
-from collector.daemon.parts import Parts
-from collector.replay import catalog
-from collector.replay.problems import counted
-from collector.session import Sessions
+from collector.common import own_log
+from collector.history import catalog
+from collector.history.problems import counted
+from collector.rayio.session_folder import Sessions
 from collector.settings import Settings, load
-from collector.snapshot import CannotSnapshot
-from collector.snapshot.locating import locate
-from collector.snapshot.taking import Snapshot
+from collector.sidecar.daemon.parts import Parts
+from collector.sidecar.snapshot import CannotSnapshot
+from collector.sidecar.snapshot.locating import locate
+from collector.sidecar.snapshot.taking import Snapshot
 from collector.stores import open_store
 
 
@@ -97,7 +97,7 @@ class _Meter:
     def stored(self) -> str:
         totals = self._parts.ledger.totals
         return (
-            f"{counted(totals['log_files'], 'log')} ({log.size(totals['log_bytes_sent'])}), "
+            f"{counted(totals['log_files'], 'log')} ({own_log.size(totals['log_bytes_sent'])}), "
             f"{counted(totals['events_accepted'], 'event')}, "
             f"{counted(totals['snapshots'], 'dashboard answer')}"
         )
@@ -106,7 +106,7 @@ class _Meter:
         if time.monotonic() - self._shown_at >= self._pause:
             self._shown_at = time.monotonic()
             self.clear()
-            line = f"{self.stored}; {log.size(self._parts.unsent)} to go"
+            line = f"{self.stored}; {own_log.size(self._parts.unsent)} to go"
             print(line, end="" if self._is_terminal else "\n", file=sys.stderr, flush=True)
 
     def clear(self) -> None:

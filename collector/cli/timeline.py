@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
-from collector.replay import catalog
-from collector.replay.answers import BadParameter, Unknown
-from collector.replay.answers.timeline import Trace, find_job
-from collector.replay.problems import counted
-from collector.replay.session import Session
+from collector.history import catalog
+from collector.history.errors import BadParameter, Unknown
+from collector.history.problems import counted
+from collector.history.session import Session
+from collector.history.timeline import Trace, find_job
 
 
 def main(argv: list[str]) -> int:

@@ -1,1 +1,1 @@
-"""Reading stored sessions. Nothing here writes to a store, and the daemon imports none of it."""
+"""The web server: Ray's dashboard and API for each stored session, and our own pages."""

@@ -2,10 +2,10 @@
 
 from collections import OrderedDict
 
-from collector.layout import SessionKeys
-from collector.replay import catalog
-from collector.replay.recent import Recent
-from collector.replay.session import Session
+from collector.format.layout import SessionKeys
+from collector.history import catalog
+from collector.history.cached import Recent
+from collector.history.session import Session
 from collector.stores.base import Store
 
 MAX_SESSIONS = 8

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from collector.layout import Cluster
+from collector.format.layout import Cluster
 from collector.settings.values import (
     AnyCase,
     Bool,

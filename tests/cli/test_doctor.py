@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from collector.answers import CLUSTER_METADATA, VERSION
-from collector.doctor import events as event_check
-from collector.doctor.checkup import Checkup
+from collector.rayio.endpoints import CLUSTER_METADATA, VERSION
+from collector.sidecar.doctor import events as event_check
+from collector.sidecar.doctor.checkup import Checkup
 from tests.support.daemon import UNPRIVILEGED, collector, run
 from tests.support.events import RECORDINGS, event, folder_contents, recorded_events
 from tests.support.fake_dashboard import HANG

@@ -1,6 +1,6 @@
 import pytest
 
-from collector.layout import Cluster
+from collector.format.layout import Cluster
 from collector.settings import load, load_store
 from collector.settings.model import NAMES
 from tests.manifests import rendering

@@ -12,7 +12,7 @@ from collections import defaultdict
 from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
 
-from collector.replay.web.app import create_app
+from collector.replay.app import create_app
 from collector.stores.local import LocalStore
 from tests.support.processes import running, wait_until
 

@@ -6,9 +6,9 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from collector import layout, manifest
-from collector.exports import Translator
-from collector.replay.values import format_time
+from collector.format import layout, manifest
+from collector.history.values import format_time
+from collector.rayio.export_records import Translator
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 CLUSTER = layout.Cluster("default", "demo")

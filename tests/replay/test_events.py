@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collector.replay.events.decoding import BrokenObject, decode_object
+from collector.history.index.decoding import BrokenObject, decode_object
 from tests.replay import stored as made
 from tests.replay.serving import viewing
 from tests.replay.stored import HEAD, WORKER, Recording, Stored, lines

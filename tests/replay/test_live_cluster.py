@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from collector.replay import catalog
+from collector.history import catalog
 from collector.stores.local import LocalStore
 from tests.replay import comparing, live
 from tests.replay.serving import viewing

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collector import answers, layout
-from collector.replay.answers import log_text
-from collector.replay.answers.log_files import Extent
+from collector.format import layout
+from collector.history import log_text
+from collector.history.log_files import Extent
+from collector.rayio import endpoints
 from collector.stores.base import Denied
 from collector.stores.local import LocalStore
 from tests.replay import stored as made
@@ -106,7 +107,7 @@ async def test_an_actors_log_is_that_of_its_last_life_that_left_one(stored):
 
 async def test_job_logs_are_json_whatever_their_bytes(stored, monkeypatch):
     monkeypatch.setattr(log_text, "_PIECE_BYTES", 3)
-    stored.snapshot(answers.JOBS, [{"submission_id": "s"}, {"submission_id": "quiet"}])
+    stored.snapshot(endpoints.JOBS, [{"submission_id": "s"}, {"submission_id": "quiet"}])
     stored.log("job-driver-s.log", 'é"ü€\n'.encode() + b"\xff\xe2", WORKER)
     stored.log("job-driver-quiet.log", b"")
     async with viewing(stored) as viewer:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from collector import answers
-from collector.events import records
+from collector.rayio import endpoints
+from collector.rayio.events import records
 from tests.replay import stored as made
 from tests.replay.serving import viewing
 from tests.replay.stored import HEAD, START, WORKER, at, b64
@@ -96,7 +96,7 @@ async def test_without_events_nodes_come_from_the_snapshot_and_the_folders(store
     entry = {"now": made.ns(5) / 1e9, "cpu": 12.5, "raylet": raylet}
     strings = {WORKER: "1.0/2.0 GPU\n0.0/1.0 accelerator_type:T4"}
     stored.snapshot(
-        answers.NODES, {"data": {"summary": [entry, 3], "nodeLogicalResources": strings}}
+        endpoints.NODES, {"data": {"summary": [entry, 3], "nodeLogicalResources": strings}}
     )
     stored.log("raylet.out", b"", "0" * 56)
     async with viewing(stored) as viewer:

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from collector import layout
-from collector.replay.values import parse_time, snake_keys
+from collector.format import layout
+from collector.history.values import parse_time, snake_keys
 from tests.replay import comparing
 from tests.replay.serving import viewing
 from tests.replay.stored import POLLED_BY_KUBERAY, Recording, lines

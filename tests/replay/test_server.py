@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from collector import answers, layout
-from collector.replay import library, session
-from collector.replay.web import pages
+from collector.format import layout
+from collector.history import session
+from collector.rayio import endpoints
+from collector.replay import library, pages
 from collector.stores.base import Denied, NotFound, StoreError
 from tests.replay import stored as made
 from tests.replay.serving import Viewer, WatchedStore, viewing
@@ -92,7 +93,7 @@ async def test_snapshots_in_any_query_order(stored):
     stored.snapshot("/api/gcs_healthz", b"<b>success</b>")
     stored.snapshot("/api/v0/workers?limit=7", {"polled": 1})
     groups = [{"name": "a", "state": "CREATED"}, {"name": "b", "state": "REMOVED"}]
-    stored.snapshot(answers.PLACEMENT_GROUPS, {"data": {"result": {"result": groups}}})
+    stored.snapshot(endpoints.PLACEMENT_GROUPS, {"data": {"result": {"result": groups}}})
     async with viewing(stored) as viewer:
         for same in (uri, "api/v0/objects/?path=x%2Fy&filter_keys=a&limit=5&filter_keys=b"):
             assert await viewer.json(same) == {"found": 1}
@@ -104,11 +105,11 @@ async def test_snapshots_in_any_query_order(stored):
 
 
 async def test_snapshots_that_are_missing_or_broken_get_the_empty_shape(stored):
-    broken = stored.snapshot(answers.SERVE, b'{"applications": {"cut')
+    broken = stored.snapshot(endpoints.SERVE, b'{"applications": {"cut')
     async with viewing(stored) as viewer:
         assert (await viewer.json("api/serve/applications/"))["applications"] == {}
         assert await viewer.json("api/data/datasets/02000000") == {"datasets": []}
-        assert await viewer.rows(answers.PLACEMENT_GROUPS) == []
+        assert await viewer.rows(endpoints.PLACEMENT_GROUPS) == []
         assert (await viewer.json("timezone"))["offset"] == "+00:00"
         assert await viewer.json("api/v0/tasks/timeline") == []
         assert [p["key"] for p in (await viewer.json("api/replay/status"))["problems"]] == [broken]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from collector.replay.answers import summaries
+from collector.replay.views import summaries
 from tests.replay import stored as made
 from tests.replay.serving import viewing
 from tests.replay.stored import HEAD, JOB, WORKER, b64, task_id

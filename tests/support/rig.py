@@ -3,9 +3,9 @@
 import asyncio
 import json
 
-from collector.daemon.ending import write_manifests
-from collector.daemon.parts import Parts
 from collector.settings import load
+from collector.sidecar.daemon.ending import write_manifests
+from collector.sidecar.daemon.parts import Parts
 from collector.stores.base import StoreError
 from collector.stores.local import LocalStore
 from tests.support.events import folder_contents, stored_events

@@ -5,14 +5,14 @@ import gzip
 import json
 from pathlib import Path
 
-from collector import layout
-from collector.dashboard import RayClient
-from collector.intake import Intake
-from collector.ledger import Ledger
-from collector.mirror import Mirror
-from collector.session import Sessions
+from collector.format import layout
+from collector.rayio.dashboard import RayClient
+from collector.rayio.session_folder import Sessions
 from collector.settings import load
-from collector.spool import Spool
+from collector.sidecar.intake import Intake
+from collector.sidecar.ledger import Ledger
+from collector.sidecar.mirror import Mirror
+from collector.sidecar.spool import Spool
 from collector.stores import open_store
 
 

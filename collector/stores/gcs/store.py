@@ -12,13 +12,7 @@ from collector.stores.base import Body, Conflict, Entry, NotFound, Stored
 from collector.stores.gcs.api import ADDRESS_HINT, Api, version
 from collector.stores.gcs.upload import BINARY, upload
 from collector.stores.objects import Page, RemoteStore
-from collector.stores.remote import (
-    Unsupported,
-    briefly,
-    if_allowed,
-    needed_to_append,
-    understood,
-)
+from collector.stores.remote import Unsupported, briefly, if_allowed, needed_to_append, understood
 from collector.stores.transport import Response
 
 # Beside the folders that readers look into, so a tail never shows up in a session.

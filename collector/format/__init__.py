@@ -1,0 +1,1 @@
+"""What is stored: every key and file format, written and parsed in one place."""

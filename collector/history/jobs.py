@@ -1,0 +1,163 @@
+"""Jobs. No one source has them whole, and the last poll may come before a job's end."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from collector.history import log_records, nodes
+from collector.history.errors import Unknown
+from collector.history.index.history import DriverLife, SubmissionLife
+from collector.history.index.schema import DriverDefinition
+from collector.history.session import Session
+from collector.history.tables import row_table
+from collector.history.values import Json, hex_id, json_object, objects_in, to_ns
+from collector.rayio import endpoints
+
+JOBS = row_table("job_id submission_id entrypoint type status message error_type driver_info")
+
+_PROGRESS = {"PENDING": 1, "RUNNING": 2, "STOPPED": 3, "SUCCEEDED": 3, "FAILED": 3}
+_COMPLETED = re.compile(r"Completed a ray job (.+) with a status (SUCCEEDED|FAILED|STOPPED)\b")
+
+
+class Job(msgspec.Struct):
+    """What one source knows of a job; None is for what it doesn't."""
+
+    type: str = "SUBMISSION"
+    job_id: str | None = None
+    submission_id: str | None = None
+    driver_info: dict[str, Any] | None = None
+    status: str | None = None
+    entrypoint: str | None = None
+    message: str | None = None
+    error_type: str | None = None
+    start_time: int | None = None
+    end_time: int | None = None
+    metadata: dict[str, Any] | None = None
+    runtime_env: dict[str, Any] | None = None
+    driver_agent_http_address: str | None = None
+    driver_node_id: str | None = None
+    driver_exit_code: int | None = None
+
+    @property
+    def progress(self) -> int:
+        return _PROGRESS.get(self.status or "", 0)
+
+
+async def list_jobs(session: Session) -> list[Json]:
+    history, summary = await session.history(), await session.summary()
+    addresses = nodes.addresses(await nodes.list_nodes(session))
+    # Of two reports that are equally far along, the later in this list wins.
+    reports = [
+        *_completions(await log_records.cluster_events(session)),
+        *(_driver(job, life, addresses) for job, life in sorted(history.drivers.items())),
+        *(_pushed(name, life) for name, life in history.submissions.items()),
+        *_checked([_exported(record) for record in await log_records.submissions(session)]),
+        *_checked(objects_in(await session.snapshot(endpoints.JOBS))),
+    ]
+    grouped = defaultdict(list)
+    for report in reports:
+        grouped[report.type, report.submission_id or report.job_id].append(report)
+    jobs = [_merged(group) for group in grouped.values()]
+    if summary.has_ended and summary.last_data:
+        for job in (job for job in jobs if job.progress < _PROGRESS["FAILED"]):
+            job.message = "Collection ended before this job's result was recorded."
+            job.end_time = job.end_time or to_ns(summary.last_data) // 10**6
+    jobs.sort(key=lambda job: (job.job_id or "", job.submission_id or ""))
+    return [msgspec.structs.asdict(job) for job in jobs]
+
+
+async def find_job(session: Session, name: str) -> Json:
+    jobs = await list_jobs(session)
+    for column in ("job_id", "submission_id"):
+        if job := next((job for job in jobs if job[column] == name), None):
+            return job
+    raise Unknown(f"the session has no job {name!r}")
+
+
+def _merged(reports: list[Job]) -> Job:
+    # A submission id can be deleted and used again, and Ray shows only its last use.
+    # Cluster events have whole seconds.
+    started = max(report.start_time or 0 for report in reports) // 1000 * 1000
+    current = [each for each in reports if not each.end_time or each.end_time >= started]
+    job = Job(status="RUNNING", entrypoint="")
+    for report in sorted(current or reports, key=lambda report: report.progress):
+        if report.progress > job.progress:
+            job.message = None
+        known = {k: v for k, v in msgspec.structs.asdict(report).items() if v is not None}
+        job = msgspec.structs.replace(job, **known)
+    return job
+
+
+def _checked(objects: list[Json]) -> Iterator[Job]:
+    for found in objects:
+        try:
+            job = msgspec.convert(found, Job, strict=False)
+        except msgspec.ValidationError:
+            continue
+        if job.job_id or job.submission_id:
+            job.status = job.status or "PENDING"
+            yield job
+
+
+def _exported(record: Json) -> Json:
+    env = record.get("runtime_env_json")
+    return record | {
+        "submission_id": record["submission_job_id"],
+        "runtime_env": (isinstance(env, str) and json_object(env)) or None,
+        "metadata": record.get("metadata") or None,
+    }
+
+
+def _completions(events: list[Json]) -> Iterator[Job]:
+    for event in events:
+        if event.get("source_type") == "JOBS" and (found := _COMPLETED.match(event["message"])):
+            ended = int(float(event["timestamp"])) * 1000
+            yield Job(submission_id=found[1], status=found[2], end_time=ended)
+
+
+def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
+    defined = life.definition or DriverDefinition(job)
+    created, finished = life.first("CREATED"), life.first("FINISHED")
+    node = hex_id(defined.driver_node_id)
+    env = json_object(defined.config.serialized_runtime_env)
+    report = Job(
+        job_id=job.hex(),
+        submission_id=defined.config.metadata.get("job_submission_id"),
+        driver_info={
+            "id": job.hex(),
+            "node_ip_address": addresses.get(node or "", ""),
+            "pid": str(defined.driver_pid),
+        },
+        entrypoint=defined.entrypoint,
+        start_time=created[0] // 10**6 if created else None,
+        runtime_env=env or None,
+    )
+    if report.submission_id:
+        # A driver's exit doesn't tell how the submission ended.
+        report.driver_node_id = node
+        return report
+    return msgspec.structs.replace(
+        report,
+        type="DRIVER",
+        status="SUCCEEDED" if finished else "RUNNING",
+        end_time=finished[0] // 10**6 if finished else 0,
+        metadata=defined.config.metadata,
+        runtime_env=env,
+    )
+
+
+def _pushed(name: str, life: SubmissionLife) -> Job:
+    job = Job(submission_id=name)
+    if defined := life.definition:
+        job.entrypoint, job.metadata = defined.entrypoint, defined.config.metadata or None
+        job.runtime_env = json_object(defined.config.serialized_runtime_env)
+    for ns, step in life.steps:
+        job.status, job.message = step.state, step.message or None
+        job.error_type, job.driver_exit_code = step.error_type or None, step.driver_exit_code
+        job.driver_node_id = hex_id(step.driver_node_id) or job.driver_node_id
+        job.start_time = job.start_time or ns // 10**6
+        job.end_time = ns // 10**6 if job.progress == _PROGRESS["FAILED"] else None
+    return job

@@ -1,0 +1,119 @@
+"""Samples as OpenMetrics text, for Prometheus to backfill."""
+
+import itertools
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from collector.format.scrape_line import spell
+from collector.history.metrics.series import Labels, Series, points
+
+_RESERVED = {
+    "counter": ("_total", "_created"),
+    "histogram": ("_bucket", "_count", "_sum", "_created"),
+}
+
+
+def text(series: Sequence[Series], cluster: str) -> Iterator[str]:
+    """The document, in pieces."""
+    for name, kind, members in _families(series):
+        yield f"# TYPE {name} {kind}\n"
+        # The stored help is Prometheus text, which escapes all that OpenMetrics does but quotes.
+        if description := members[0].help.replace("\\\\", "\\").replace("\\n", "\n"):
+            yield f"# HELP {name} {_escape(description)}\n"
+        groups = points(members) if kind == "histogram" else [[one] for one in members]
+        for group in groups:
+            # All of a histogram's samples of one time come before any of the next.
+            lines = [_lines(one, cluster) for one in sorted(group, key=_place)]
+            yield "".join(itertools.chain.from_iterable(zip(*lines, strict=True)))
+    yield "# EOF\n"
+
+
+def target_labels(series: Series, cluster: str) -> Labels:
+    """With the labels that Prometheus adds as it scrapes, which Ray's dashboards select by."""
+    labels = {"ray_io_cluster": cluster, **series.labels, "instance": series.node}
+    if "instance" in series.labels:
+        labels["exported_instance"] = series.labels["instance"]
+    return dict(sorted(labels.items()))
+
+
+def _families(series: Sequence[Series]) -> Iterator[tuple[str, str, list[Series]]]:
+    """Where a family would break a rule of its type, its samples go out with no type."""
+    stored: dict[str, list[Series]] = defaultdict(list)
+    for one in series:
+        stored[one.family].append(one)
+    claims = Counter(n for members in stored.values() for n in _claims(members))
+    untyped: dict[str, list[Series]] = defaultdict(list)
+    for family, members in sorted(stored.items()):
+        kind = members[0].type
+        is_alone = all(claims[name] == 1 for name in _claims(members))
+        if is_alone and all(one.type == kind for one in members) and _is_valid(kind, members):
+            yield family.removesuffix("_total") if kind == "counter" else family, kind, members
+        else:
+            for one in members:
+                untyped[one.name].append(one)
+    for name, members in untyped.items():
+        yield name, "unknown", members
+
+
+def _claims(members: list[Series]) -> set[str]:
+    """The names that no other family may use."""
+    first = members[0]
+    base = first.family.removesuffix("_total") if first.type == "counter" else first.family
+    reserved = (base + suffix for suffix in _RESERVED.get(first.type, ()))
+    return {base, *reserved, *(one.name for one in members)}
+
+
+def _is_valid(kind: str, members: list[Series]) -> bool:
+    if kind == "histogram":
+        return all(map(_is_histogram, points(members)))
+    if any(one.name != one.family for one in members):
+        return False
+    if kind == "counter":
+        return members[0].name.endswith("_total") and all(map(_is_natural, members))
+    return kind == "gauge"
+
+
+def _is_natural(series: Series) -> bool:
+    values = series.samples()[1]
+    return min(values) >= 0 and not math.isnan(sum(values))
+
+
+def _is_histogram(group: list[Series]) -> bool:
+    group = sorted(group, key=_place)
+    suffixes = [one.name.removeprefix(one.family) for one in group]
+    if len(group) < 3 or suffixes != ["_bucket"] * (len(group) - 2) + ["_count", "_sum"]:
+        return False
+    bounds = [_place(one)[1] for one in group[:-2]]
+    if group[-3].labels.get("le") != "+Inf" or not all(map(operator.lt, bounds, bounds[1:])):
+        return False
+    times, values = zip(*(one.samples() for one in group), strict=True)
+    return (
+        bounds[0] >= 0
+        and all(other == times[0] for other in times)
+        and all(map(_is_natural, group))
+        and all(all(map(float.is_integer, counts)) for counts in values[:-1])
+        and all(all(map(operator.le, a, b)) for a, b in itertools.pairwise(values[:-2]))
+        and values[-3] == values[-2]
+    )
+
+
+def _place(series: Series) -> tuple[str, float]:
+    try:
+        return series.name, float(series.labels.get("le", 0))
+    except ValueError:
+        return series.name, -math.inf
+
+
+def _lines(series: Series, cluster: str) -> list[str]:
+    labels = ",".join(f'{k}="{_escape(v)}"' for k, v in target_labels(series, cluster).items())
+    head = f"{series.name}{{{labels}}}"
+    return [
+        f"{head} {spell(value)} {time // 1000}.{time % 1000:03d}\n"
+        for time, value in zip(*series.samples(), strict=True)
+    ]
+
+
+def _escape(value: str) -> str:
+    return value.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')

@@ -1,0 +1,185 @@
+"""Nodes, pieced together from events, the stored node summary and the manifests."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+
+import msgspec
+
+from collector.history.index.history import History, NodeLife
+from collector.history.index.schema import NodeDeath, NodeDefinition, NodeTransition, Resources
+from collector.history.session import Session
+from collector.history.summary import Summary
+from collector.history.values import Json, dig, objects_in, parse_time, to_ns
+from collector.rayio import endpoints
+
+Steps = list[tuple[int, NodeTransition]]
+
+HEAD_RESOURCE = "node:__internal_head__"
+# The dashboard turns even the names of resources into camelCase.
+_TRUE_NAMES = {"objectStoreMemory": "object_store_memory", "node:InternalHead": HEAD_RESOURCE}
+_REASONS = {
+    "EXPECTED_TERMINATION": "Expected termination",
+    "UNEXPECTED_TERMINATION": "Unexpected termination",
+    "AUTOSCALER_DRAIN_PREEMPTED": "Terminated due to preemption",
+    "AUTOSCALER_DRAIN_IDLE": "Terminated due to idle (no Ray activity)",
+}
+_UNRECORDED = NodeDeath(reason_message="No death was recorded; this is the time of its last data")
+
+
+class _Raylet(msgspec.Struct, rename="camel"):
+    """What the stored summary says of a node."""
+
+    node_manager_address: str = ""
+    node_manager_hostname: str = ""
+    node_name: str = ""
+    is_head_node: bool = False
+    state: str = "ALIVE"
+    start_time_ms: int = 0
+    end_time_ms: int = 0
+    labels: dict[str, str] = {}
+    resources_total: Resources = {}
+    death_info: NodeDeath = msgspec.field(default_factory=NodeDeath)
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    ip: str
+    hostname: str
+    name: str
+    labels: dict[str, str]
+    is_head: bool
+    start: int
+    steps: Steps
+    definition: NodeDefinition | None
+    stored: Json  # its entry in the stored summary
+    stored_resources: str  # and its resource string there
+
+    @property
+    def death(self) -> tuple[int, NodeDeath] | None:
+        if not self.steps or self.steps[-1][1].state != "DEAD":
+            return None
+        return self.steps[-1][0], self.steps[-1][1].death_info or NodeDeath()
+
+    @property
+    def state(self) -> str:
+        return "DEAD" if self.death else "ALIVE"
+
+    @property
+    def end(self) -> int:
+        return self.death[0] if self.death else 0
+
+    @property
+    def state_message(self) -> str | None:
+        cause = self.death[1] if self.death else NodeDeath()
+        return ": ".join(filter(None, (_REASONS.get(cause.reason), cause.reason_message))) or None
+
+    @property
+    def resources(self) -> Resources:
+        return next((step.resources for _, step in reversed(self.steps) if step.resources), {})
+
+    def at(self, ns: int) -> "Node | None":
+        """The node as it was then, or None if it had yet to start."""
+        if ns < self.start:
+            return None
+        # The first transition is reported a moment after the start.
+        steps = self.steps[:1] + [step for step in self.steps[1:] if step[0] <= ns]
+        return dataclasses.replace(self, steps=steps, stored_resources="")
+
+
+async def list_nodes(session: Session) -> list[Node]:
+    history, summary = await session.history(), await session.summary()
+    data = dig(await session.snapshot(endpoints.NODES), "data")
+    stored = {
+        node: entry
+        for entry in objects_in(dig(data, "summary"))
+        if isinstance(node := dig(entry, "raylet", "nodeId"), str)
+    }
+    ids = {*stored, *summary.nodes, *(node.hex() for node in history.nodes)}
+    strings = {node: dig(data, "nodeLogicalResources", node) for node in ids}
+    return [
+        _node(node, history, summary, stored.get(node, {}), str(strings[node] or ""))
+        for node in sorted(ids)
+    ]
+
+
+def addresses(nodes: list[Node]) -> dict[str, str]:
+    return {node.id: node.ip for node in nodes}
+
+
+def _node(node: str, history: History, summary: Summary, stored: Json, resources: str) -> Node:
+    raw, raylet = _raw(node), _Raylet()
+    with contextlib.suppress(msgspec.ValidationError):
+        raylet = msgspec.convert(stored.get("raylet", {}), _Raylet, strict=False)
+    life = history.nodes.get(raw) or NodeLife()
+    defined = life.definition or NodeDefinition(raw)
+    manifest = summary.manifests.get(node)
+    began = manifest.started_at if manifest else summary.start
+    starts = (
+        parse_time(defined.start_timestamp) if defined.start_timestamp else 0,
+        raylet.start_time_ms * 10**6,
+        *(ns for ns, step in life.steps if step.state == "ALIVE"),
+        to_ns(began) if began else 0,
+    )
+    start = next(filter(None, starts), 0)
+    steps = [each for each in life.steps if each[1].state == "ALIVE"]
+    if not steps:
+        known = {_TRUE_NAMES.get(name, name): n for name, n in raylet.resources_total.items()}
+        steps = [(start, NodeTransition("", resources=known))]
+    seen = history.seen_dead.get(raw) or NodeLife()
+    death = life.first("DEAD") or _stored_death(raylet) or _seen_death(seen, steps)
+    if death := death or _assumed_death(node, history, summary):
+        steps.append((max(death[0], steps[-1][0]), death[1]))
+    return Node(
+        id=node,
+        ip=defined.node_ip_address or raylet.node_manager_address,
+        hostname=defined.hostname or raylet.node_manager_hostname,
+        name=defined.node_name or raylet.node_name,
+        labels=defined.labels or raylet.labels,
+        is_head=HEAD_RESOURCE in steps[0][1].resources
+        or raylet.is_head_node
+        or bool(manifest and manifest.role == "head"),
+        start=start,
+        steps=steps,
+        definition=life.definition,
+        stored=stored,
+        stored_resources=resources,
+    )
+
+
+def _dead(ns: int, cause: NodeDeath) -> tuple[int, NodeTransition]:
+    return ns, NodeTransition("", "DEAD", death_info=cause)
+
+
+def _stored_death(raylet: _Raylet) -> tuple[int, NodeTransition] | None:
+    return _dead(raylet.end_time_ms * 10**6, raylet.death_info) if raylet.state == "DEAD" else None
+
+
+def _seen_death(seen: NodeLife, alive: Steps) -> tuple[int, NodeTransition] | None:
+    """A collector can be wrong, and Ray's later word that the node lives shows it."""
+    deaths = (each for each in seen.steps if each[1].state == "DEAD" and each[0] >= alive[-1][0])
+    return next(deaths, None)
+
+
+def _assumed_death(
+    node: str, history: History, summary: Summary
+) -> tuple[int, NodeTransition] | None:
+    """No node outlives its session, though a killed head can tell nobody."""
+    manifest = summary.manifests.get(node)
+    last = (manifest and manifest.last_data_at) or summary.last_data
+    if not summary.has_ended or last is None:
+        return None
+    # A head that drains outlasts its collector by seconds. Any other may still be running.
+    for head in summary.heads_left_alive:
+        life = history.nodes.get(_raw(head)) or NodeLife()
+        if not any(step.alive_sub_state == "DRAINING" for _, step in life.steps):
+            return None
+    return _dead(to_ns(last), _UNRECORDED)
+
+
+def _raw(node: str) -> bytes:
+    try:
+        return bytes.fromhex(node)
+    except ValueError:
+        return b""

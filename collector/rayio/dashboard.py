@@ -1,0 +1,104 @@
+"""GET requests to Ray's dashboard and metrics port, with Ray's token."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from collector.common import own_log
+from collector.settings import Settings
+
+K8S_TOKEN_PATH = Path("/var/run/secrets/ray.io/serviceaccount/token")
+_AUTH_HINT = (
+    "give the collector Ray's token in RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, "
+    "or set RAY_ENABLE_K8S_TOKEN_AUTH"
+)
+
+
+class FetchError(Exception):
+    """`status` is 0 when there was no usable answer."""
+
+    def __init__(self, message: str, *, status: int = 0, hint: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.hint = hint
+
+
+class RayClient:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._http: aiohttp.ClientSession | None = None
+        self._auth_is_off = False
+
+    @property
+    def sends_token(self) -> bool:
+        return not self._auth_is_off and bool(self._token())
+
+    async def get(self, url: str, *, limit: int = 32 * 2**20, timeout: float = 15) -> bytes:
+        """The body of a 200 answer. Raises `FetchError`. Redirects are not followed."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._authenticated(url, limit)
+        except TimeoutError as error:
+            raise FetchError(f"no answer in {timeout:g}s") from error
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise FetchError(str(error) or type(error).__name__) from error
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+
+    async def _authenticated(self, url: str, limit: int) -> bytes:
+        token = self._token()
+        with_token = not self._auth_is_off
+        try:
+            return await self._request(url, token if with_token else "", limit)
+        except FetchError as error:
+            if error.status != 401 or not token:
+                raise
+        # With auth off, Ray refuses a request for carrying a token.
+        body = await self._request(url, "" if with_token else token, limit)
+        self._auth_is_off = with_token
+        return body
+
+    async def _request(self, url: str, token: str, limit: int) -> bytes:
+        self._http = self._http or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        headers = {"x-ray-authorization": f"Bearer {token}"} if token else {}
+        target = URL(url, encoded=True)
+        async with self._http.get(target, headers=headers, allow_redirects=False) as response:
+            if response.status != 200:
+                text = (await response.content.read(300)).decode(errors="replace").strip()
+                hint = _AUTH_HINT if response.status in (401, 403) else ""
+                message = f"HTTP {response.status}: {text or response.reason}"
+                raise FetchError(message, status=response.status, hint=hint)
+            body = bytearray()
+            async for piece in response.content.iter_any():
+                body += piece
+                if len(body) > limit:
+                    raise FetchError(f"the answer is over {own_log.size(limit)}", status=413)
+            return bytes(body)
+
+    def _token(self) -> str:
+        """Read afresh each time, because token files rotate."""
+        settings = self._settings
+        if settings.auth_mode == "disabled":
+            return ""
+        if settings.auth_token and not settings.k8s_token_auth:
+            return settings.auth_token.get_secret_value()
+        path = K8S_TOKEN_PATH if settings.k8s_token_auth else settings.auth_token_path
+        token = ""
+        if path:
+            try:
+                token = path.read_text().strip()
+            except OSError as error:
+                raise FetchError(
+                    f"cannot read {path}: {error.strerror}", hint=_AUTH_HINT
+                ) from error
+        else:
+            # Where Ray keeps the token that it makes for a local cluster.
+            with contextlib.suppress(OSError, RuntimeError):
+                token = (Path.home() / ".ray/auth_token").read_text().strip()
+        own_log.keep_secret(token)
+        return token

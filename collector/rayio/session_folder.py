@@ -1,0 +1,165 @@
+"""Who we are: the sessions, nodes and role that Ray's folder tells of."""
+
+import contextlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+from collector.common import files
+from collector.format import layout
+from collector.format.manifest import RayletState
+from collector.rayio import raylet
+
+UNKNOWN_NODE = "0" * 56
+_PORT_FILE = re.compile(r"(metrics_export|gcs_server)_port_([0-9a-f]{56})")
+_NODE_LINE = re.compile(rb"(?:Node ID: |Setting node ID.{0,20}?)([0-9a-f]{56})\b")
+
+
+class Session:
+    """One session as this pod sees it. Its folder may be missing, if only events name it."""
+
+    def __init__(self, name: str, path: Path, role: str | None, node: str | None = None) -> None:
+        self.name = name
+        self.path = path
+        self.logs = path / "logs"
+        self.exists = False
+        self.is_head = role == "head"
+        self.is_leftover = node is not None
+        self.raylet: RayletState = "unknown"
+        self.raylet_gone_at: float | None = None  # Unix time; set only if it was seen alive
+        self.ray_version = ""
+        self._role = role
+        self._starts: dict[str, int] = {node: 0} if node else {}
+        self._assumed: str | None = None
+
+    @property
+    def nodes(self) -> list[str]:
+        """Oldest first. A restarted worker keeps its folder and gets a new id."""
+        if self._starts:
+            return sorted(self._starts, key=self._starts.__getitem__)
+        return [self._assumed] if self._assumed else []
+
+    @property
+    def node(self) -> str | None:
+        return nodes[-1] if (nodes := self.nodes) else None
+
+    def assume(self, node: str) -> None:
+        """Go by this id until the folder names one."""
+        self._assumed = node
+
+    def owner(self, mtime_ns: int) -> str:
+        """The node that last wrote a file. Needs at least one node."""
+        first, *later = self.nodes
+        return next((node for node in reversed(later) if self._starts[node] <= mtime_ns), first)
+
+    def refresh(self) -> None:
+        entries = files.children(self.path)
+        self.exists = bool(entries)
+        for entry in entries:
+            if match := _PORT_FILE.fullmatch(entry.name):
+                self.is_head |= self._role is None and match[1] == "gcs_server"
+                self._note(match[2], Path(entry.path))
+        if self._role is None and not self.is_head:
+            self.is_head = os.path.exists(self.logs / "gcs_server.out")
+        # Ray before 2.56 has no port files. Only the first raylet writes `raylet.out`.
+        for name in ("debug_state.txt", "raylet.out"):
+            if name == "debug_state.txt" or not self._starts:
+                line = _NODE_LINE.search(files.read_start(self.logs / name, 4096))
+                if line:
+                    self._note(line[1].decode(), self.logs / name)
+
+    def check_raylet(self) -> None:
+        state = raylet.probe(self.path)
+        if state == "alive":
+            self.raylet_gone_at = None
+        elif self.raylet == "alive":
+            self.raylet_gone_at = time.time()
+        # A raylet that was seen and has taken its socket along is gone, too.
+        self.raylet = "gone" if self.raylet_gone_at else state
+
+    def metrics_port(self) -> int | None:
+        with contextlib.suppress(ValueError):
+            return int(files.read_start(self.path / f"metrics_export_port_{self.node}", 16))
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            nodes = json.loads(files.read_start(self.path / "ports_by_node.json", 2**20))
+            return int([*nodes.values()][-1]["metrics_export_port"])
+        return None
+
+    def _note(self, node: str, evidence: Path) -> None:
+        if node not in self._starts and not self.is_leftover:
+            with contextlib.suppress(OSError):
+                self._starts[node] = evidence.lstat().st_mtime_ns
+
+
+class Sessions:
+    """The sessions below Ray's temporary folder, or `only` one, which may lie anywhere."""
+
+    def __init__(self, root: Path, role: str | None = None, only: Session | None = None) -> None:
+        self.root = root
+        self.current: Session | None = None
+        self._role = role
+        self._only = only
+        self._named = {only.name: only} if only else {}
+        self._leftovers = [] if only else self._find_leftovers()
+        self._stamp: list[int | None] = []
+
+    def all(self) -> list[Session]:
+        """Those that have a folder, old ones included."""
+        return [session for session in self.known() if session.exists]
+
+    def known(self) -> list[Session]:
+        return [*self._leftovers, *self._named.values()]
+
+    def named(self, name: str) -> Session:
+        if name not in self._named:
+            self._named[name] = Session(name, self.root / name, self._role)
+            self._named[name].refresh()
+        return self._named[name]
+
+    def refresh(self) -> None:
+        names = [self._only.name] if self._only else _session_folders(self.root)
+        latest = names[-1] if names else None
+        with contextlib.suppress(OSError):
+            # Only the name counts: the link is absolute, and the volume may be mounted elsewhere.
+            target = (self.root / "session_latest").readlink().name
+            latest = target if target in names else latest
+        for name in names:
+            session = self.named(name)
+            if name == latest or session is self.current or not session.node or not session.exists:
+                session.refresh()
+        self.current = self._named[latest] if latest else None
+
+    def refresh_if_changed(self) -> None:
+        """Cheap enough for every batch of events."""
+        paths = [str(self.root)]
+        if self.current:
+            paths += [str(self.current.path), f"{self.current.logs}/debug_state.txt"]
+        stamp = [files.mtime_ns(path) for path in paths]
+        if stamp != self._stamp:
+            self._stamp = stamp
+            self.refresh()
+
+    def _find_leftovers(self) -> list[Session]:
+        """Logs that KubeRay's collector moved aside and did not get to store."""
+        previous = self.root / "prev-logs"
+        found = [
+            Session(name, Path(node.path), self._role, node.name)
+            for name in _session_folders(previous)
+            for node in files.children(previous / name)
+            if node.is_dir(follow_symlinks=False) and layout.is_component(node.name)
+        ]
+        for session in found:
+            session.refresh()
+        return found
+
+
+def _session_folders(root: Path) -> list[str]:
+    return [
+        entry.name
+        for entry in files.children(root)
+        if entry.name.startswith("session_")
+        and layout.is_component(entry.name)
+        and entry.is_dir(follow_symlinks=False)
+    ]

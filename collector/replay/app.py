@@ -1,0 +1,91 @@
+"""Puts the routes together, behind the checks that all of them need."""
+
+import ipaddress
+import logging
+import re
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from collector.history.errors import BadParameter, Unknown
+from collector.history.summary import UnsupportedFormat
+from collector.replay import cluster_routes, log_routes, pages, state_routes, stored_routes, ui
+from collector.replay.library import Library
+from collector.replay.routing import LIBRARY, SESSION, Ambiguous, failure
+from collector.stores.base import NotFound, Refused, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+_HOST = re.compile(r"(?:\[([^]]+)\]|([^:]+))(?::\d*)?")
+_STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (BadParameter, 400),
+    (Refused, 400),
+    (Unknown, 404),
+    (NotFound, 404),
+    (Ambiguous, 409),
+    (UnsupportedFormat, 501),
+    (StoreError, 502),
+)
+
+
+def create_app(store: Store, *, ui_build: Path | None, loopback: bool) -> web.Application:
+    """`loopback` says that the server listens there only, and so knows its own names."""
+    checks = [_local_hosts_only] if loopback else []
+    app = web.Application(middlewares=[*checks, _explain_errors])
+    app[LIBRARY], app[ui.FILES] = Library(store), ui.list_files(ui_build)
+    app.router.add_get("/", pages.index)
+    app.router.add_get("/healthz", _health)
+    app.router.add_get(SESSION.rstrip("/"), _add_slash)
+    for module in (ui, state_routes, cluster_routes, log_routes, stored_routes):
+        app.add_routes(module.routes)
+    app.add_routes(stored_routes.fallback)
+    app.on_response_prepare.append(_forbid_sniffing)
+    app.on_shutdown.append(_stop_loading)
+    return app
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
+@web.middleware
+async def _local_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # A web page whose name is made to resolve to 127.0.0.1 could otherwise read every log.
+    found = _HOST.fullmatch(request.headers.get("Host", "localhost"))
+    if not found or not is_loopback(found[1] or found[2]):
+        return failure(403, "this server answers only to localhost; see --host")
+    return await handler(request)
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (BadParameter, Unknown, Ambiguous, StoreError) as error:
+        status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+        hint = error.hint if isinstance(error, StoreError) else ""
+        message = f"{error}; {hint}" if hint else str(error)
+        if status == 502:
+            log.warning("%s", message)
+        return failure(status, message)
+
+
+async def _health(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _add_slash(request: web.Request) -> web.Response:
+    # The UI's links are relative. So is this one, which keeps it on this server.
+    raise web.HTTPFound(f"./{request.rel_url.raw_name}/")
+
+
+async def _forbid_sniffing(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+
+
+async def _stop_loading(app: web.Application) -> None:
+    app[LIBRARY].close()

@@ -1,0 +1,156 @@
+"""What the routes of a session share: finding it, reading parameters, and Ray's envelope."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from aiohttp import web
+
+from collector.history import catalog
+from collector.history.errors import BadParameter, Unknown
+from collector.history.session import Session
+from collector.history.tables import whole_number
+from collector.history.values import parse_time
+from collector.replay.library import Library
+from collector.stores.base import StoreError
+
+LIBRARY = web.AppKey("library", Library)
+SESSION = "/{namespace}/{cluster}/{session}/"
+ROWS = msgspec.Raw(b"\0")  # No JSON holds this byte.
+_ROWS_AT_A_TIME = 200
+
+Handler = Callable[[web.Request, Session], Awaitable[web.StreamResponse]]
+
+
+class Ambiguous(Exception):
+    """The address fits sessions of several owners."""
+
+
+class SessionRoutes(list[web.RouteDef]):
+    def get(self, *paths: str) -> Callable[[Handler], Handler]:
+        """Serve these paths below every session's address."""
+
+        def register(handler: Handler) -> Handler:
+            async def serve(request: web.Request) -> web.StreamResponse:
+                try:
+                    return await handler(request, await _session(request))
+                finally:
+                    request.app[LIBRARY].trim()
+
+            self.extend(web.get(SESSION + path, serve) for path in paths)
+            return handler
+
+        return register
+
+
+async def _session(request: web.Request) -> Session:
+    library = request.app[LIBRARY]
+    address = "/".join(request.match_info[part] for part in ("namespace", "cluster", "session"))
+    found = await library.matching(address)
+    if not found:
+        raise Unknown(f"there is no session {address!r}; / lists them")
+    if len(found) > 1:
+        choices = " or ".join(f"/{catalog.owned_address(keys)}/" for keys in found)
+        raise Ambiguous(f"clusters of several owners have this address; use {choices}")
+    session = library.open(found[0])
+    (await session.summary()).check_format()
+    return session
+
+
+def own_uri(request: web.Request) -> str:
+    """The URI that the live dashboard would have been asked for."""
+    path = "/" + "/".join(request.rel_url.raw_parts[4:])
+    query = request.rel_url.raw_query_string
+    return f"{path}?{query}" if query else path
+
+
+def plain(value: Any, status: int = 200) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(value), status=status, content_type="application/json"
+    )
+
+
+def wrapped(message: str = "", /, **data: Any) -> web.Response:
+    return plain(_envelope(message, data))
+
+
+async def wrapped_rows(
+    request: web.Request, rows: Iterator[Any], **data: Any
+) -> web.StreamResponse:
+    """The same, with a long list in place of `ROWS`. Only a few of its rows exist at a time."""
+
+    async def pieces() -> AsyncIterator[bytes]:
+        opening, closing = msgspec.json.encode(_envelope("", data)).split(bytes(ROWS))
+        yield opening + b"["
+        comma = b""
+        while some := list(itertools.islice(rows, _ROWS_AT_A_TIME)):
+            yield comma + msgspec.json.encode(some)[1:-1]
+            comma = b","
+            await asyncio.sleep(0)
+        yield b"]" + closing
+
+    return await streamed(request, pieces(), "application/json")
+
+
+def _envelope(message: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {"result": True, "msg": message, "data": data}
+
+
+def failure(status: int, message: str) -> web.Response:
+    return plain({"result": False, "msg": message, "data": {}}, status)
+
+
+async def streamed(
+    request: web.Request, pieces: AsyncIterator[bytes], content_type: str, download: str = ""
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": f"{content_type}; charset=utf-8"})
+    if download:
+        simple = re.sub(r"[^A-Za-z0-9._-]", "_", download)
+        exact = "" if simple == download else f"; filename*=UTF-8''{quote(download, '')}"
+        response.headers["Content-Disposition"] = f'attachment; filename="{simple}"{exact}'
+    # A store that fails at once can still get a status of its own.
+    first = await anext(pieces, b"")
+    try:
+        await response.prepare(request)
+        if request.method != "HEAD":
+            await response.write(first)
+            async for piece in pieces:
+                await response.write(piece)
+        await response.write_eof()
+    except ConnectionError:
+        pass  # The client has left.
+    except StoreError:
+        # Too late for a status. Only a broken connection tells that the body is not whole.
+        if request.transport:
+            request.transport.abort()
+        raise
+    return response
+
+
+def number(request: web.Request, name: str, default: int, lowest: int = 0) -> int:
+    value = whole_number(name, request.query.get(name, str(default)))
+    if value < lowest:
+        raise BadParameter(f"{name} must be at least {lowest}, not {value}")
+    return value
+
+
+def raw_id(name: str, text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise BadParameter(f"{name} must be hexadecimal, not {text!r}") from None
+
+
+def moment(request: web.Request) -> int | None:
+    if "at" not in request.query:
+        return None
+    # The plus of an offset arrives as a space unless it was escaped.
+    text = re.sub(r" (?=\d\d:\d\d$)", "+", request.query["at"])
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise BadParameter(f"at must be a time like 2026-01-31T12:00:00Z: {error}") from None

@@ -1,0 +1,119 @@
+"""Stored snapshots, and the small answers that Ray's UI and clients ask for first."""
+
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from collector.history import catalog, metrics
+from collector.history.errors import Unknown
+from collector.history.session import Session
+from collector.history.values import BAD_JSON, Json, dig
+from collector.rayio import endpoints
+from collector.replay.routing import SessionRoutes, own_uri, plain
+
+routes = SessionRoutes()
+# Takes every path, and so comes last.
+fallback = SessionRoutes()
+
+_JOBS_API_VERSION = "4"
+_OLDEST_RAY = "2.52.0"
+
+
+def _envelope(**data: Any) -> Json:
+    return {"result": True, "msg": "", "data": data}
+
+
+# What Ray answers when there is nothing to tell.
+_EMPTY: Json = {
+    endpoints.SERVE: {
+        "controller_info": {},
+        "proxies": {},
+        "applications": {},
+        "target_capacity": None,
+    },
+    endpoints.TIMEZONE: {"offset": "+00:00", "value": "Etc/UTC"},
+    endpoints.CLUSTER_METADATA: _envelope(),
+}
+# These are about the server, so a stored answer would be wrong.
+_NO_PROMETHEUS = {"result": False, "msg": "A replay has no Prometheus or Grafana.", "data": {}}
+_FIXED: Json = {
+    "/api/authentication_mode": {"authentication_mode": "disabled"},
+    "/api/grafana_health": _NO_PROMETHEUS,
+    "/api/prometheus_health": _NO_PROMETHEUS,
+    "/api/profiling_enabled": _envelope(profilingEnabled=False),
+    "/api/v0/runtime_env_redaction": _envelope(redactionEnabled=False),
+    "/usage_stats_enabled": _envelope(usageStatsEnabled=False, usageStatsPromptEnabled=False),
+}
+
+
+@routes.get(*(uri[1:] for uri in _FIXED))
+async def fixed(request: web.Request, session: Session) -> web.Response:
+    return plain(_FIXED[own_uri(request).partition("?")[0]])
+
+
+@routes.get(*(uri[1:] for uri in _EMPTY), endpoints.SERVE.strip("/"))
+async def built_in(request: web.Request, session: Session) -> web.Response:
+    path = own_uri(request).partition("?")[0]
+    path = path if path in _EMPTY else endpoints.SERVE
+    return plain(await session.snapshot(path) or _EMPTY[path])
+
+
+@routes.get("api/data/datasets/{job}")
+async def datasets(request: web.Request, session: Session) -> web.Response:
+    stored = await session.snapshot(endpoints.DATASETS + request.match_info["job"])
+    filled = await metrics.fill_datasets(session.store, session.keys, stored)
+    return plain(filled or {"datasets": []})
+
+
+@routes.get("api/version")
+async def version(request: web.Request, session: Session) -> web.Response:
+    manifests = (await session.summary()).manifests.values()
+    polled = dig(await session.snapshot(endpoints.CLUSTER_METADATA), "data", "rayVersion")
+    noted = next((each.versions["ray"] for each in manifests if each.versions.get("ray")), None)
+    return plain(
+        {
+            "version": _JOBS_API_VERSION,
+            # Ray's clients refuse a server without a version.
+            "ray_version": polled or noted or _OLDEST_RAY,
+            "ray_commit": "",
+            "session_name": session.keys.name,
+        }
+    )
+
+
+@routes.get("api/replay/status")
+async def replay_status(request: web.Request, session: Session) -> web.Response:
+    """How the session ended, and what could not be read of it."""
+    if request.query.get("wait") != "0":
+        await session.history()
+    summary, problems, progress = await session.summary(), session.problems, session.loader.progress
+    losses = [
+        {"node_id": node} | msgspec.to_builtins(loss)
+        for node, manifest in summary.manifests.items()
+        for loss in manifest.losses
+    ]
+    return plain(
+        summary.as_json(catalog.owned_address(session.keys))
+        | {
+            "message": f"{summary.sentence} {problems.sentence}".strip(),
+            "node_endings": {node: summary.node_ending(node) for node in summary.nodes},
+            "loading_percent": progress.percent if progress else None,
+            "bad_lines": problems.bad_lines,
+            "broken_objects": problems.broken_objects,
+            "problems": problems.found,
+            "losses": losses,
+        }
+    )
+
+
+@fallback.get("{path:.+}")
+async def additional(request: web.Request, session: Session) -> web.Response:
+    content = await session.raw_snapshot(own_uri(request))
+    if content is None:
+        raise Unknown(f"the session holds no answer to {own_uri(request)!r}")
+    try:
+        msgspec.json.decode(content, type=msgspec.Raw)
+    except BAD_JSON:
+        return web.Response(body=content, content_type="text/plain", charset="utf-8")
+    return web.Response(body=content, content_type="application/json")

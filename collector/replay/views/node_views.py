@@ -1,0 +1,90 @@
+"""Nodes in the shapes of the dashboard's routes."""
+
+import msgspec
+
+from collector.history.nodes import Node
+from collector.history.tables import row_table
+from collector.history.values import Json, format_time
+
+NODES = row_table(
+    "node_id node_ip is_head_node state state_message node_name resources_total labels"
+)
+
+# A stored summary this close to the time asked for still describes it.
+_NEAR_SECONDS = 60
+_FIXED = ("cpus", "bootTime", "cmdline")
+# The UI's node page needs these to exist.
+_NO_STATS: Json = {
+    "loadAvg": [[], []],
+    "networkSpeed": [0, 0],
+    "cmdline": [],
+    "gpus": [],
+    "npus": [],
+    "tpus": [],
+}
+
+
+def as_row(node: Node) -> Json:
+    return {
+        "node_id": node.id,
+        "node_ip": node.ip,
+        "is_head_node": node.is_head,
+        "state": node.state,
+        "state_message": node.state_message,
+        "node_name": node.name,
+        "resources_total": node.resources,
+        "labels": node.labels,
+        "start_time_ms": node.start // 10**6,
+        "end_time_ms": node.end // 10**6,
+    }
+
+
+def for_ui(node: Node, at: int | None, measured: Json) -> Json:
+    """`measured` has CPU and memory from the metrics, and wins over the stored summary."""
+    stored, taken = node.stored, node.stored.get("now")
+    if at is not None and not (isinstance(taken, float) and abs(taken - at / 1e9) < _NEAR_SECONDS):
+        stored = {name: stored[name] for name in _FIXED if name in stored}
+    return (
+        _NO_STATS
+        | {"bootTime": node.start / 1e9}
+        | stored
+        | measured
+        | {
+            "hostname": node.hostname or stored.get("hostname") or node.name,
+            "ip": node.ip,
+            "raylet": _raylet(node, stored.get("raylet", {})),
+            "stateTransitions": [
+                msgspec.to_builtins(step) | {"timestamp": format_time(ns)}
+                for ns, step in node.steps
+            ],
+        }
+    )
+
+
+def _raylet(node: Node, stored: Json) -> Json:
+    capacity = int(node.resources.get("object_store_memory", 0))
+    raylet: Json = {"objectStoreUsedMemory": 0, "objectStoreAvailableMemory": capacity}
+    raylet |= {name: value for name, value in stored.items() if name != "deathInfo"}
+    if defined := node.definition:
+        raylet.setdefault("instanceId", defined.instance_id)
+        raylet.setdefault("instanceTypeName", defined.instance_type_name)
+    if node.death:
+        raylet["deathInfo"] = msgspec.to_builtins(node.death[1])
+    return raylet | {
+        "nodeId": node.id,
+        "nodeManagerAddress": node.ip,
+        "nodeManagerHostname": node.hostname,
+        "nodeName": node.name,
+        "isHeadNode": node.is_head,
+        "labels": node.labels,
+        "resourcesTotal": {_camel(name): amount for name, amount in node.resources.items()},
+        "state": node.state,
+        "stateMessage": node.state_message,
+        "startTimeMs": str(node.start // 10**6),
+        "endTimeMs": str(node.end // 10**6),
+    }
+
+
+def _camel(name: str) -> str:
+    head, *words = name.split("_")
+    return head + "".join(word.title() for word in words)

@@ -1,0 +1,1 @@
+"""The writer. It runs beside Ray, and copies what Ray produces to a store."""

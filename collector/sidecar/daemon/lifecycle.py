@@ -1,0 +1,138 @@
+"""From start to signal, and from signal to exit within one deadline."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+
+import structlog
+
+from collector.sidecar.daemon import loops
+from collector.sidecar.daemon.ending import until, write_manifests
+from collector.sidecar.daemon.parts import Parts
+from collector.sidecar.daemon.port import Port
+
+_FINAL_POLL_SECONDS = 10
+_FINAL_SCRAPE_SECONDS = 3
+_STILL_SECONDS = 2
+
+
+class Daemon:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._port = Port(parts)
+        self._stopping = asyncio.Event()
+        self._is_impatient = False
+        self._signalled_at = 0.0
+
+    async def run(self) -> bool:
+        """Collect until a signal comes. Returns whether everything was stored."""
+        parts, settings = self._parts, self._parts.settings
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._on_signal, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT))
+        with loops.survive("recover"):
+            parts.recover()
+        pace = min(1, settings.push_interval / 2)
+        async with asyncio.TaskGroup() as group:
+            opening = group.create_task(self._port.open())
+            await asyncio.wait([opening], timeout=0.5)
+            periodic = [
+                group.create_task(job)
+                for job in (
+                    loops.every(pace, lambda: parts.look(force=False), "look"),
+                    loops.every(2 * pace, parts.read_files, "read_files"),
+                    loops.every(5, parts.identity.ask_head, "ask_head"),
+                    loops.poll(parts),
+                    loops.scrape(parts),
+                    loops.summarise(parts),
+                )
+            ]
+            await self._stopping.wait()
+            # Once these have ended, no periodic answer can land after the final one.
+            for task in (opening, *periodic):
+                task.cancel()
+        return await self._shut_down()
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        timeout = self._parts.settings.shutdown_timeout
+        self._is_impatient = self._stopping.is_set() or number == signal.SIGINT
+        structlog.get_logger().info(
+            "stopping",
+            signal=number.name,
+            timeout=f"{timeout:g}s",
+            wait_for_ray=not self._is_impatient,
+        )
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._signalled_at = asyncio.get_running_loop().time()
+            watchdog = threading.Timer(timeout - min(0.2, timeout / 50), _leave_now)
+            watchdog.daemon = True
+            watchdog.start()
+
+    def _deadline(self, seconds: float, share: float) -> float:
+        """This long before the timeout, or this share of it where the timeout is short."""
+        timeout = self._parts.settings.shutdown_timeout
+        return self._signalled_at + timeout - min(seconds, timeout * share)
+
+    async def _shut_down(self) -> bool:
+        parts = self._parts
+        last_pass = self._deadline(5, 0.35)
+        parts.mirror.hurry()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(
+                self._final_poll(min(last_pass, self._signalled_at + _FINAL_POLL_SECONDS))
+            )
+            group.create_task(
+                self._final_scrape(min(last_pass, self._signalled_at + _FINAL_SCRAPE_SECONDS))
+            )
+            group.create_task(self._drain(last_pass))
+        async with until(self._deadline(1.5, 0.15), "last_pass"):
+            await self._port.close()
+            await parts.store_all()
+        is_whole = await write_manifests(parts, self._deadline(0.5, 0.05))
+        async with until(self._deadline(0.3, 0.03), "close"):
+            await parts.close()
+        return is_whole
+
+    async def _final_poll(self, deadline: float) -> None:
+        async with until(deadline, "final_poll"):
+            if self._parts.poller:
+                await self._parts.poller.cycle(final=True)
+
+    async def _final_scrape(self, deadline: float) -> None:
+        async with until(deadline, "final_scrape"):
+            if self._parts.scraper:
+                await self._parts.scraper.scrape(final=True)
+
+    async def _drain(self, deadline: float) -> None:
+        """Flush at once, and keep collecting for as long as Ray lives."""
+        parts = self._parts
+        async with until(deadline, "drain"):
+            await parts.look(force=True)
+            parts.mirror.send_now()
+            while not (self._is_impatient or self._ray_is_done()):
+                await asyncio.sleep(0.25)
+                await parts.read_files()
+                await parts.look(force=True)
+
+    def _ray_is_done(self) -> bool:
+        parts, session = self._parts, self._parts.sessions.current
+        if session and session.raylet == "alive":
+            return False
+        signs_of_life = [parts.logs.changed_at if parts.logs else 0]
+        if session and session.raylet == "gone":
+            signs_of_life.append(session.raylet_gone_at or 0)
+        else:
+            signs_of_life.append(parts.intake.last_event_at)
+        return time.time() - max(signs_of_life) >= _STILL_SECONDS
+
+
+def _leave_now() -> None:
+    """Runs in a thread, in case something has blocked the loop."""
+    structlog.get_logger().error(
+        "shutdown_timed_out", hint="data may be unsent; raise RAY_COLLECTOR_SHUTDOWN_TIMEOUT"
+    )
+    os._exit(1)

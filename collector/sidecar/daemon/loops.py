@@ -1,0 +1,79 @@
+"""The daemon's periodic work."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+
+import structlog
+
+from collector.common import own_log
+from collector.sidecar.daemon.parts import Parts
+
+_SUMMARY_SECONDS = 60
+_RETRY_SECONDS = 2
+
+
+@contextlib.contextmanager
+def survive(job: str) -> Iterator[None]:
+    """A bug in one job must not stop the others: a pod may never restart its sidecar."""
+    try:
+        yield
+    except Exception:
+        structlog.get_logger().exception("internal_error", kind=job)
+
+
+async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str) -> None:
+    """Run the job at once, and then at this pace. Runs never overlap."""
+    while True:
+        started = time.monotonic()
+        with survive(name):
+            await job()
+        await asyncio.sleep(max(seconds / 10, seconds - (time.monotonic() - started)))
+
+
+async def poll(parts: Parts) -> None:
+    """A new session is polled as soon as its dashboard answers, and then at each interval."""
+    poller, interval = parts.poller, parts.settings.poll_interval
+    while poller:
+        started = time.monotonic()
+        with survive("poll"):
+            await poller.cycle()
+        while (left := started + interval - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, _RETRY_SECONDS))
+            if poller.is_waiting:
+                break
+        await asyncio.sleep(0)
+
+
+async def scrape(parts: Parts) -> None:
+    """The first scrape waits for a port, so that even a short session has metrics."""
+    if parts.scraper:
+        interval = parts.settings.metrics_interval
+        give_up = time.monotonic() + interval
+        while time.monotonic() < give_up and not (
+            parts.sessions.current and parts.sessions.current.metrics_port()
+        ):
+            await asyncio.sleep(min(interval, _RETRY_SECONDS))
+        await every(interval, parts.scraper.scrape, "scrape")
+
+
+async def summarise(parts: Parts) -> None:
+    before: Counter[str] = Counter()
+    while True:
+        await asyncio.sleep(_SUMMARY_SECONDS)
+        totals = parts.ledger.totals.copy()
+        new, before = totals - before, totals
+        structlog.get_logger().info(
+            "summary",
+            events=new["events_accepted"],
+            rejected=new["events_rejected"],
+            logs_sent=own_log.size(new["log_bytes_sent"]),
+            snapshots=new["snapshots"],
+            store_errors=new["store_errors"],
+            poll_errors=new["poll_errors"],
+            unsent=own_log.size(parts.unsent),
+            lag=f"{parts.lag:.0f}s",
+            over_budget=parts.mirror.budget.binds or None,
+        )

@@ -1,0 +1,67 @@
+"""The daemon's HTTP port."""
+
+import asyncio
+import socket
+
+import structlog
+from aiohttp import web
+
+from collector.sidecar.daemon.parts import Parts
+from collector.sidecar.sources.push import EventReceiver
+
+
+class Port:
+    """Listens on every address, since the kubelet and Prometheus come from outside the pod."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        settings = parts.settings
+        app = web.Application()
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/metrics", self._metrics)
+        if settings.enable_event_collector:
+            receiver = EventReceiver(
+                parts.intake, parts.spool, parts.ledger, allow_remote=settings.events_allow_remote
+            )
+            app.router.add_post("/v1/events", receiver.handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+
+    async def open(self) -> None:
+        """Returns once it listens. Logs need no port, so a taken one is no reason to exit."""
+        number = self._parts.settings.events_port
+        await self._runner.setup()
+        while True:
+            try:
+                listener = _listen(number)
+                break
+            except OSError as error:
+                structlog.get_logger().error(
+                    "port_unavailable",
+                    port=number,
+                    error=error.strerror,
+                    hint="free the port, or change EVENTS_PORT and Ray's export address",
+                )
+                await asyncio.sleep(1)
+        await web.SockSite(self._runner, listener).start()
+        structlog.get_logger().info("listening", port=number)
+
+    async def close(self) -> None:
+        if self._runner.server:
+            await self._runner.cleanup()
+
+    async def _health(self, request: web.Request) -> web.Response:
+        # A restart would not mend the store, so this only shows that the loop runs.
+        return web.Response(text="ok\n")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        # Imported late, because most pods are never scraped.
+        from collector.sidecar.daemon import telemetry
+
+        body, content_type = telemetry.render(self._parts)
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+
+def _listen(port: int) -> socket.socket:
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(("", port))

@@ -1,0 +1,22 @@
+"""The outcome of one check."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from collector.common import own_log
+
+Verdict = Literal["ok", "skip", "warn", "FAIL"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`warn` is for what works less well than it could, or cannot be told yet."""
+
+    verdict: Verdict
+    text: str
+
+    def line(self, check: str) -> str:
+        return f"{self.verdict:<6}{check:<11}{own_log.printable(own_log.scrub(self.text))}"
+
+
+NO_SESSION = Finding("skip", "there is no session to check")

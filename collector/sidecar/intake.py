@@ -1,0 +1,62 @@
+"""The one way into the spool for events, whichever source they come from."""
+
+import time
+from collections.abc import Sequence
+
+import structlog
+from msgspec import Raw
+
+from collector.common.redact import redact
+from collector.format import layout
+from collector.rayio.events import batch, records, routing
+from collector.rayio.session_folder import Sessions
+from collector.sidecar.ledger import Ledger
+from collector.sidecar.spool import Spool
+
+# Bounds the copies that a large batch needs.
+_SLICE = 1000
+
+
+class Intake:
+    """Every method raises `SpoolUnavailable` when its data is not, or not all, on disk."""
+
+    def __init__(self, sessions: Sessions, spool: Spool, ledger: Ledger, *, hide: bool) -> None:
+        self._sessions = sessions
+        self._spool = spool
+        self._ledger = ledger
+        self._hide = hide
+        self.last_event_at = 0.0
+
+    def accept(self, body: bytes | bytearray, node: str | None = None) -> None:
+        """Spool a JSON array of events. Raises `BadBatch`."""
+        self.accept_each(batch.split(body), node)
+
+    def accept_each(
+        self, events: Sequence[Raw | bytes], node: str | None = None, *, early: bool = False
+    ) -> None:
+        """Spool events of one line each."""
+        self._spool.require_room()
+        self._sessions.refresh_if_changed()
+        self.last_event_at = time.time()
+        for start in range(0, len(events), _SLICE):
+            good, bad = routing.route(events[start : start + _SLICE], hide=self._hide)
+            for lines in good:
+                self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
+                self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
+                self._ledger.saw_types(lines.types, session=lines.session, node=node)
+                if node is None:  # Others come from files, and may be old.
+                    self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)
+            # One with no usable session belongs with the events that came with it.
+            session = good[0].session if good else None
+            for rejected in bad:
+                self.reject(rejected.session or session, rejected.data, rejected.reason, node)
+
+    def reject(
+        self, session: str | None, data: bytes, reason: str, node: str | None = None
+    ) -> None:
+        line = records.rejection(redact(data) if self._hide else data, reason)
+        self._spool.append(session, layout.REJECTED, line, node)
+        self._ledger.count("events_rejected", session=session, node=node)
+        structlog.get_logger().warning(
+            "event_rejected", reason=reason, hint="it is kept in the node's rejected/ folder"
+        )

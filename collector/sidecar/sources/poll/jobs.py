@@ -1,0 +1,57 @@
+"""Which jobs' datasets are worth a request, so that finished jobs cost nothing."""
+
+from dataclasses import dataclass
+
+from collector.format import layout
+from collector.rayio.endpoints import Job
+
+_EMPTY_ANSWERS = 2
+_TRIES = 8
+_LONGEST_PAUSE = 32  # cycles
+
+
+@dataclass
+class _Progress:
+    is_finished: bool = False
+    is_settled: bool = False
+    empties: int = 0
+    failures: int = 0
+    pause: int = 0
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._jobs: dict[str, _Progress] = {}
+
+    def update(self, jobs: list[Job]) -> None:
+        listed = {job.job_id: job for job in jobs if job.job_id and layout.is_component(job.job_id)}
+        for job_id in listed:
+            self._jobs.setdefault(job_id, _Progress())
+        for job_id, progress in self._jobs.items():
+            # One that is no longer listed has been deleted, and will not run again.
+            progress.is_finished = job_id not in listed or listed[job_id].is_finished
+
+    def due(self, *, final: bool) -> list[str]:
+        """Call once in a cycle. Running jobs come first, and those that keep failing last."""
+        due = []
+        for job_id, progress in self._jobs.items():
+            is_waiting = progress.pause > 0 or progress.failures >= _TRIES
+            progress.pause = max(0, progress.pause - 1)
+            if not progress.is_settled and (final or not is_waiting):
+                due.append((progress.is_finished, progress.failures, job_id))
+        return [job_id for *_, job_id in sorted(due)]
+
+    def answered(self, job_id: str, *, is_empty: bool) -> None:
+        progress = self._jobs[job_id]
+        progress.failures = progress.pause = 0
+        if progress.is_finished:
+            progress.empties += is_empty
+            progress.is_settled = not is_empty or progress.empties >= _EMPTY_ANSWERS
+
+    def failed(self, job_id: str) -> bool:
+        """Whether that was the last try before shutdown."""
+        progress = self._jobs[job_id]
+        if progress.is_finished:
+            progress.pause = min(_LONGEST_PAUSE, 2**progress.failures) - 1
+            progress.failures += 1
+        return progress.failures == _TRIES

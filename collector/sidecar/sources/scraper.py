@@ -1,0 +1,141 @@
+"""Scrapes this node's Ray metrics port into the spool."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+
+import msgspec
+import structlog
+
+from collector.common import own_log
+from collector.format import layout, scrape_line
+from collector.rayio.dashboard import FetchError, RayClient
+from collector.rayio.session_folder import Session, Sessions
+from collector.settings import Settings
+from collector.sidecar.ledger import Ledger
+from collector.sidecar.spool import Spool, SpoolUnavailable
+
+MAX_ANSWER_BYTES = 32 * 2**20
+MAX_LINE_BYTES = 4 * 2**20
+_TIMEOUT_SECONDS = 10
+_FAMILIES_PER_BREATH = 32
+
+
+async def fetch(client: RayClient, port: int) -> bytes:
+    url = f"http://localhost:{port}/metrics"
+    return await client.get(url, limit=MAX_ANSWER_BYTES, timeout=_TIMEOUT_SECONDS)
+
+
+class Scraper:
+    def __init__(
+        self,
+        settings: Settings,
+        sessions: Sessions,
+        client: RayClient,
+        spool: Spool,
+        ledger: Ledger,
+    ) -> None:
+        self._sessions = sessions
+        self._client = client
+        self._spool = spool
+        self._ledger = ledger
+        self._matches = scrape_line.Matcher(scrape_line.globs(settings.metrics_match))
+        self._has_own_globs = bool(settings.metrics_match)
+        self._problems: set[str] = set()  # those that have been told since the last good scrape
+        self._failures = 0
+
+    async def scrape(self, *, final: bool = False) -> None:
+        """One scrape. A failure is counted, told once, and costs only this scrape."""
+        session = self._sessions.current
+        if session is None:
+            return
+        port = session.metrics_port()
+        if not port or not 0 < port < 2**16:
+            hint = "Ray names none in its session folder; start it with --metrics-export-port"
+            self._failed(session, "metrics_port_unknown", hint=hint, passing=True)
+            return
+        time_ms = time.time_ns() // 10**6
+        try:
+            text = await fetch(self._client, port)
+        except FetchError as error:
+            if final and not error.status:
+                return  # Ray got the same signal, and its agent goes first.
+            hint = error.hint or "events and logs go on; RAY_COLLECTOR_METRICS_INTERVAL=0 ends this"
+            if error.status == 413:
+                hint = "Ray exports too many series; see its RAY_metric_cardinality_level"
+                self._lose(session, "a whole scrape", 0, hint)
+            self._failed(session, "metrics_scrape_failed", str(error), hint, not error.status)
+            return
+        cutter = scrape_line.Cutter(text, self._matches)
+        families = await self._encode(session, cutter)
+        if not cutter.seen:
+            hint = f"check that port {port} is Ray's metrics port"
+            self._failed(session, "metrics_scrape_failed", "the answer holds no metrics", hint)
+            return
+        self._failures = 0
+        if cutter.bad_lines:
+            self._ledger.count("metrics_lines_skipped", cutter.bad_lines, session=session.name)
+            self._tell("metrics_lines_skipped", count=cutter.bad_lines, hint="the rest is kept")
+        # A Ray that has just started has none of the default families yet.
+        elif not families and self._has_own_globs:
+            hint = "RAY_COLLECTOR_METRICS_MATCH takes globs for whole names, such as ray_data_*"
+            self._tell("metrics_match_nothing", families=cutter.seen, hint=hint)
+        elif self._problems:
+            self._problems.clear()
+            own_log.recovered("metrics_")
+            structlog.get_logger().info("metrics_recovered")
+        # An empty scrape is kept too: it tells a reader that the series before it have ended.
+        with contextlib.suppress(SpoolUnavailable):
+            line = scrape_line.line(time_ms, families)
+            self._spool.append(session.name, layout.METRICS, line, session.node)
+            self._ledger.count("metrics_scrapes", session=session.name)
+            return
+        self._lose(session, "metrics", len(line), "the spool cannot be written")
+
+    async def _encode(self, session: Session, cutter: scrape_line.Cutter) -> list[bytes]:
+        """The families as JSON. If they are too much for one line, the largest are left out."""
+        pieces: defaultdict[str, list[bytes]] = defaultdict(list)
+        sizes: Counter[str] = Counter()
+        dropped: Counter[str] = Counter()
+        total = 0
+        for number, family in enumerate(cutter, 1):
+            piece = msgspec.json.encode(family)
+            if family.name in dropped:
+                dropped[family.name] += len(piece)
+            else:
+                pieces[family.name].append(piece)
+                sizes[family.name] += len(piece)
+                total += len(piece)
+            while total > MAX_LINE_BYTES:
+                [(name, size)] = sizes.most_common(1)
+                dropped[name] = size
+                total -= size
+                del pieces[name], sizes[name]
+            # Lets pushed events in.
+            if number % _FAMILIES_PER_BREATH == 0 or len(family.series) > 100:
+                await asyncio.sleep(0)
+        for name, size in dropped.items():
+            hint = "a scrape keeps 4 MiB at most; narrow RAY_COLLECTOR_METRICS_MATCH"
+            self._lose(session, name, size, hint)
+        return [piece for family_pieces in pieces.values() for piece in family_pieces]
+
+    def _failed(
+        self, session: Session, event: str, error: str = "", hint: str = "", passing: bool = False
+    ) -> None:
+        if session.raylet == "gone":
+            return
+        self._ledger.count("metrics_errors", session=session.name)
+        self._failures += 1
+        # The port is silent for a moment whenever Ray starts or stops.
+        if self._failures > 1 or not passing:
+            self._tell(event, error=error, hint=hint)
+
+    def _tell(self, event: str, **facts: object) -> None:
+        problem = f"{event} {facts['hint']}"
+        if problem not in self._problems:
+            self._problems.add(problem)
+            structlog.get_logger().warning(event, **facts)
+
+    def _lose(self, session: Session, what: str, size: int, hint: str) -> None:
+        self._ledger.lose("metrics_dropped", what, size, session=session.name, hint=hint)

@@ -1,0 +1,6 @@
+"""What waits on disk for the store."""
+
+from collector.sidecar.spool.documents import Documents, stored_document
+from collector.sidecar.spool.streams import Spool, SpoolUnavailable, spool_root
+
+__all__ = ["Documents", "Spool", "SpoolUnavailable", "spool_root", "stored_document"]

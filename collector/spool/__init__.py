@@ -1,6 +1,0 @@
-"""What waits on disk for the store."""
-
-from collector.spool.documents import Documents, stored_document
-from collector.spool.streams import Spool, SpoolUnavailable, spool_root
-
-__all__ = ["Documents", "Spool", "SpoolUnavailable", "spool_root", "stored_document"]

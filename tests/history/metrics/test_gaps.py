@@ -1,0 +1,93 @@
+import copy
+from datetime import UTC, datetime
+
+import pytest
+
+from collector.history.metrics import fill_datasets, node_usage
+from tests.history.metrics.stored import HEAD, KEYS, SCRAPE, START, WORKER, family, store_at, write
+
+
+def data(**operators):
+    samples = {f'{{dataset="d",operator="{name}"}}': value for name, value in operators.items()}
+    return family("ray_data_current_bytes", "gauge", samples | {'{dataset="e",operator="a"}': 99})
+
+
+def answer(**more):
+    def row(**names):
+        return {**names, "ray_data_current_bytes": {"value": 0, "max": 0}, **more}
+
+    return {"datasets": [row(dataset="d", operators=[row(operator=name) for name in "abc"])]}
+
+
+def columns(filled):
+    [dataset] = filled["datasets"]
+    return [tuple(r["ray_data_current_bytes"].values()) for r in [dataset, *dataset["operators"]]]
+
+
+def at(offset_seconds):
+    return datetime.fromtimestamp(START / 1000 + offset_seconds, UTC)
+
+
+async def test_a_datasets_peak_is_that_of_its_operators_sum(tmp_path):
+    write(tmp_path, [data(a=10, b=1), data(a=4, b=8), data(a=2)])
+    stored = answer()
+    filled = await fill_datasets(store_at(tmp_path), KEYS, stored)
+    assert columns(filled) == [(2, 12), (2, 10), (0, 8), (0, 0)]
+    assert stored == answer()
+
+
+async def test_a_session_that_has_grown_is_read_again(tmp_path):
+    store = store_at(tmp_path)
+    write(tmp_path, [data(a=1)])
+    assert columns(await fill_datasets(store, KEYS, answer()))[0] == (1, 1)
+    write(tmp_path, [data(a=1), data(a=5), data(a=3)])
+    assert columns(await fill_datasets(store, KEYS, answer()))[0] == (3, 5)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        answer(ray_data_current_bytes={"value": "0", "max": "7"}),
+        answer(ray_data_current_bytes=None),
+        {"datasets": [3, {"dataset": [], "operators": 4}]},
+        {"datasets": "none"},
+        None,
+    ],
+)
+async def test_what_prometheus_told_and_what_is_malformed_stay_as_they_are(tmp_path, stored):
+    write(tmp_path, [data(a=1, b=2)])
+    assert await fill_datasets(store_at(tmp_path), KEYS, copy.deepcopy(stored)) == stored
+
+
+async def test_a_session_without_metrics_has_nothing_to_add(tmp_path):
+    assert await fill_datasets(store_at(tmp_path), KEYS, answer()) == answer()
+    assert await node_usage(store_at(tmp_path), KEYS, at(0)) == {}
+
+
+async def test_usage_has_the_shape_of_the_live_summary(tmp_path):
+    write(tmp_path, [SCRAPE])
+    assert await node_usage(store_at(tmp_path), KEYS, at(1)) == {
+        HEAD: {"cpu": 99.0, "cpus": [2, 2], "mem": [25273536512, 20955070464, 17.1, 4318466048]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [
+        (-1, {}),
+        (0, {HEAD: 1}),
+        (59, {HEAD: 2, WORKER: 50}),
+        (60, {HEAD: 3, WORKER: 50}),
+        (350, {HEAD: 6}),
+        (500, {}),
+    ],
+)
+async def test_usage_is_from_each_nodes_last_scrape_before_the_time(tmp_path, seconds, expected):
+    def cpu(*values):
+        return [family("ray_node_cpu_utilization", "gauge", {"": value}) for value in values]
+
+    for index in range(3):
+        write(tmp_path, cpu(2 * index + 1, 2 * index + 2), start=START + 60_000 * index)
+    write(tmp_path, cpu(50), WORKER, START + 10_000)
+    usage = await node_usage(store_at(tmp_path), KEYS, at(seconds))
+    assert {node: found["cpu"] for node, found in usage.items()} == expected
