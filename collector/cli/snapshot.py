@@ -15,7 +15,7 @@ from collector.cli.run import start_log
 from collector.common import own_log
 from collector.history import catalog
 from collector.history.problems import counted
-from collector.rayio.session_folder import Sessions
+from collector.rayio.session_folder import SessionFolders
 from collector.settings import Settings, load
 from collector.sidecar.daemon.parts import Parts
 from collector.sidecar.snapshot import CannotSnapshot
@@ -61,7 +61,7 @@ async def _snapshot(settings: Settings, options: argparse.Namespace, spool: Path
     root = session.path.parent
     settings = settings.model_copy(update={"ray_tmp_root": root})
     own = settings.model_copy(update={"event_data_dir": spool})
-    parts = Parts(own, open_store(settings), Sessions(root, settings.role, session))
+    parts = Parts(own, open_store(settings), SessionFolders(root, settings.role, session))
     try:
         snapshot = Snapshot(parts, session)
         await snapshot.prepare(settings.data_dir, force=options.force)

@@ -21,7 +21,7 @@ _CREDENTIAL = re.compile(
 )
 
 
-class Folder:
+class RepeatFilter:
     """Lets a warning or error through once in a while, with a count of those held back."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -48,13 +48,13 @@ class Folder:
         }
 
 
-_folder = Folder()
+_repeats = RepeatFilter()
 _secrets: set[str] = set()
 
 
 def recovered(prefix: str) -> None:
     """Let the next problem whose event starts with `prefix` show at once."""
-    _folder.forget(prefix)
+    _repeats.forget(prefix)
 
 
 def keep_secret(value: str) -> None:
@@ -99,7 +99,7 @@ def configure(level: str, style: str | None) -> None:
             )
     structlog.configure(
         processors=[
-            _folder,
+            _repeats,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%SZ"),
             structlog.processors.format_exc_info,

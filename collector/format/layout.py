@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 MARKERS = "cluster-metadata/"
 HISTORY = "cluster-history/"
-SNAPSHOTS = "fetched_endpoints"
+ANSWERS = "fetched_endpoints"
 LOGS = "logs"
 MANIFEST = "manifest.json"
 
@@ -67,11 +67,11 @@ class SessionKeys:
         return f"{HISTORY}{self.cluster.kind}/{'/'.join(self.cluster.parts)}/{self.name}/"
 
     @property
-    def snapshots(self) -> str:
-        return f"{self.prefix}{SNAPSHOTS}/"
+    def answers(self) -> str:
+        return f"{self.prefix}{ANSWERS}/"
 
-    def snapshot(self, uri: str) -> str:
-        return self.snapshots + snapshot_name(uri)
+    def answer(self, uri: str) -> str:
+        return self.answers + answer_name(uri)
 
     def manifest(self, node: str) -> str:
         return f"{self.prefix}{node}/{MANIFEST}"
@@ -130,7 +130,7 @@ def is_segment(key: str) -> bool:
     return _SEGMENT.fullmatch(key) is not None
 
 
-def snapshot_name(uri: str) -> str:
+def answer_name(uri: str) -> str:
     return "restful__" + uri.strip("/").replace("/", "__")
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class Cached(Generic[Value]):
     """Callers share one load, which goes on when they leave. A failure is not remembered."""
 
     def __init__(

@@ -55,7 +55,7 @@ async def list_jobs(session: Session) -> list[Json]:
         *(_driver(job, life, addresses) for job, life in sorted(history.drivers.items())),
         *(_pushed(name, life) for name, life in history.submissions.items()),
         *_checked([_exported(record) for record in await log_records.submissions(session)]),
-        *_checked(objects_in(await session.snapshot(endpoints.JOBS))),
+        *_checked(objects_in(await session.answer(endpoints.JOBS))),
     ]
     grouped = defaultdict(list)
     for report in reports:

@@ -90,7 +90,7 @@ class Node:
 
 async def list_nodes(session: Session) -> list[Node]:
     history, summary = await session.history(), await session.summary()
-    data = dig(await session.snapshot(endpoints.NODES), "data")
+    data = dig(await session.answer(endpoints.NODES), "data")
     stored = {
         node: entry
         for entry in objects_in(dig(data, "summary"))

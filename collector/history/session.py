@@ -9,7 +9,7 @@ import msgspec
 
 from collector.format import layout
 from collector.history import fetching
-from collector.history.cached import Recent
+from collector.history.cached import Cached
 from collector.history.index.history import History
 from collector.history.index.loading import Loader
 from collector.history.problems import Problems
@@ -31,7 +31,7 @@ class Session:
         self.keys = keys
         self.problems = Problems()
         self.loader = Loader(store, keys, self.problems)
-        self._parts: dict[str, Recent[Any]] = {}
+        self._parts: dict[str, Cached[Any]] = {}
         self._growing = True
         self._log_files = 0
 
@@ -43,7 +43,7 @@ class Session:
     async def part(self, name: str, load: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
         """What `load` gave lately. Names must not come from a request unchecked."""
         if name not in self._parts:
-            self._parts[name] = Recent(load, self._lifetime)
+            self._parts[name] = Cached(load, self._lifetime)
         value: Value = await self._parts[name].get()
         return value
 
@@ -70,34 +70,34 @@ class Session:
 
         return await self.part(f"logs of {node}", load)
 
-    async def raw_snapshot(self, uri: str) -> bytes | None:
+    async def raw_answer(self, uri: str) -> bytes | None:
         """The stored answer to a URI, in whatever order its query is."""
-        key = await self._snapshot_key(uri)
+        key = await self._answer_key(uri)
         if key is None:
             return None
         return await self.part(key, lambda: fetching.read_if_there(self.store, key))
 
-    async def snapshot(self, uri: str) -> Any:
+    async def answer(self, uri: str) -> Any:
         """The same as JSON, or None if there is none or it is broken."""
-        key, content = await self._snapshot_key(uri), await self.raw_snapshot(uri)
+        key, content = await self._answer_key(uri), await self.raw_answer(uri)
         if key is None or content is None:
             return None
         try:
             value = msgspec.json.decode(content)
         except BAD_JSON:
-            self.problems.report(key, broken="the snapshot is not JSON")
+            self.problems.report(key, broken="the stored answer is not JSON")
             return None
         self.problems.report(key)
         return value
 
-    async def _snapshot_key(self, uri: str) -> str | None:
+    async def _answer_key(self, uri: str) -> str | None:
         async def load() -> dict[tuple[object, ...], str]:
-            prefix = self.keys.snapshots
+            prefix = self.keys.answers
             entries = await fetching.listed(self.store, prefix)
             entries.sort(key=lambda entry: entry.modified)
             return {_identity(entry.key.removeprefix(prefix)): entry.key for entry in entries}
 
-        return (await self.part("snapshots", load)).get(_identity(layout.snapshot_name(uri)))
+        return (await self.part("answers", load)).get(_identity(layout.answer_name(uri)))
 
     async def _summarize(self) -> Summary:
         summary = await summarize(self.store, self.keys)

@@ -113,7 +113,7 @@ class Summary:
 
 async def summarize(store: Store, keys: layout.SessionKeys) -> Summary:
     names = await fetching.folders(store, keys.prefix)
-    nodes = [name for name in names if name != layout.SNAPSHOTS and layout.is_component(name)]
+    nodes = [name for name in names if name != layout.ANSWERS and layout.is_component(name)]
     summary = Summary(keys, sorted(nodes))
     contents = await fetching.gathered(
         summary.nodes, lambda node: fetching.read_if_there(store, keys.manifest(node))
@@ -149,7 +149,7 @@ def _utc(moment: datetime) -> datetime:
 async def _last_write(store: Store, summary: Summary) -> datetime | None:
     """KubeRay writes no manifest, but polls the dashboard up to the end."""
     keys = summary.keys
-    for prefix in (keys.snapshots, *(keys.folder(n, layout.NODE_EVENTS) for n in summary.nodes)):
+    for prefix in (keys.answers, *(keys.folder(n, layout.NODE_EVENTS) for n in summary.nodes)):
         if entries := await fetching.listed(store, prefix):
             return datetime.fromtimestamp(max(entry.modified for entry in entries), UTC)
     return None
@@ -161,7 +161,7 @@ async def _start(store: Store, summary: Summary) -> datetime | None:
     if named is None or (collected and abs(collected - named) < _PROMPT_START):
         return named or collected
     # The name has the head's local time, which may not be UTC.
-    zone = await fetching.read_if_there(store, summary.keys.snapshot("/timezone"))
+    zone = await fetching.read_if_there(store, summary.keys.answer("/timezone"))
     offset = _OFFSET.fullmatch(str(json_object(zone).get("offset")))
     if offset is None:
         return named

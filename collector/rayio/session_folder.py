@@ -17,7 +17,7 @@ _PORT_FILE = re.compile(r"(metrics_export|gcs_server)_port_([0-9a-f]{56})")
 _NODE_LINE = re.compile(rb"(?:Node ID: |Setting node ID.{0,20}?)([0-9a-f]{56})\b")
 
 
-class Session:
+class SessionFolder:
     """One session as this pod sees it. Its folder may be missing, if only events name it."""
 
     def __init__(self, name: str, path: Path, role: str | None, node: str | None = None) -> None:
@@ -93,28 +93,30 @@ class Session:
                 self._starts[node] = evidence.lstat().st_mtime_ns
 
 
-class Sessions:
+class SessionFolders:
     """The sessions below Ray's temporary folder, or `only` one, which may lie anywhere."""
 
-    def __init__(self, root: Path, role: str | None = None, only: Session | None = None) -> None:
+    def __init__(
+        self, root: Path, role: str | None = None, only: SessionFolder | None = None
+    ) -> None:
         self.root = root
-        self.current: Session | None = None
+        self.current: SessionFolder | None = None
         self._role = role
         self._only = only
         self._named = {only.name: only} if only else {}
         self._leftovers = [] if only else self._find_leftovers()
         self._stamp: list[int | None] = []
 
-    def all(self) -> list[Session]:
+    def all(self) -> list[SessionFolder]:
         """Those that have a folder, old ones included."""
         return [session for session in self.known() if session.exists]
 
-    def known(self) -> list[Session]:
+    def known(self) -> list[SessionFolder]:
         return [*self._leftovers, *self._named.values()]
 
-    def named(self, name: str) -> Session:
+    def named(self, name: str) -> SessionFolder:
         if name not in self._named:
-            self._named[name] = Session(name, self.root / name, self._role)
+            self._named[name] = SessionFolder(name, self.root / name, self._role)
             self._named[name].refresh()
         return self._named[name]
 
@@ -141,11 +143,11 @@ class Sessions:
             self._stamp = stamp
             self.refresh()
 
-    def _find_leftovers(self) -> list[Session]:
+    def _find_leftovers(self) -> list[SessionFolder]:
         """Logs that KubeRay's collector moved aside and did not get to store."""
         previous = self.root / "prev-logs"
         found = [
-            Session(name, Path(node.path), self._role, node.name)
+            SessionFolder(name, Path(node.path), self._role, node.name)
             for name in _session_folders(previous)
             for node in files.children(previous / name)
             if node.is_dir(follow_symlinks=False) and layout.is_component(node.name)

@@ -113,7 +113,7 @@ async def events(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("api/cluster_status")
 async def status(request: web.Request, session: Session) -> web.Response:
-    if stored := await session.snapshot(own_uri(request)):
+    if stored := await session.answer(own_uri(request)):
         return plain(stored)
     if request.query.get("format") == "1":
         report = await cluster_status.last_report(session, await nodes.list_nodes(session))

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from collector.format.layout import SessionKeys
 from collector.history import catalog
-from collector.history.cached import Recent
+from collector.history.cached import Cached
 from collector.history.session import Session
 from collector.stores.base import Store
 
@@ -16,7 +16,7 @@ LIST_SECONDS = 5.0
 class Library:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._listing = Recent(self._list, lambda: LIST_SECONDS)
+        self._listing = Cached(self._list, lambda: LIST_SECONDS)
         self._known: dict[str, list[SessionKeys]] = {}
         self._open: OrderedDict[SessionKeys, Session] = OrderedDict()
 

@@ -111,7 +111,7 @@ async def worker_list(request: web.Request, session: Session) -> web.StreamRespo
 
 @routes.get("api/v0/placement_groups")
 async def group_list(request: web.Request, session: Session) -> web.StreamResponse:
-    stored = await session.snapshot(endpoints.PLACEMENT_GROUPS)
+    stored = await session.answer(endpoints.PLACEMENT_GROUPS)
     rows = objects_in(dig(stored, "data", "result", "result"))
     return await _list(request, session, _GROUPS, rows)
 
@@ -130,7 +130,7 @@ async def _list(
     if limit > _MAX_LIMIT:
         raise BadParameter(f"limit must be at most {_MAX_LIMIT}, not {limit}")
     # Without events, the list may have been polled as an additional endpoint.
-    if not items and (stored := await session.snapshot(own_uri(request))):
+    if not items and (stored := await session.answer(own_uri(request))):
         return plain(stored)
 
     chosen = await asyncio.to_thread(table.select, items, filters)

@@ -1,4 +1,4 @@
-"""Stored snapshots, and the small answers that Ray's UI and clients ask for first."""
+"""Stored dashboard answers, and the small answers that Ray's UI and clients ask for first."""
 
 from typing import Any
 
@@ -56,12 +56,12 @@ async def fixed(request: web.Request, session: Session) -> web.Response:
 async def built_in(request: web.Request, session: Session) -> web.Response:
     path = own_uri(request).partition("?")[0]
     path = path if path in _EMPTY else endpoints.SERVE
-    return plain(await session.snapshot(path) or _EMPTY[path])
+    return plain(await session.answer(path) or _EMPTY[path])
 
 
 @routes.get("api/data/datasets/{job}")
 async def datasets(request: web.Request, session: Session) -> web.Response:
-    stored = await session.snapshot(endpoints.DATASETS + request.match_info["job"])
+    stored = await session.answer(endpoints.DATASETS + request.match_info["job"])
     filled = await metrics.fill_datasets(session.store, session.keys, stored)
     return plain(filled or {"datasets": []})
 
@@ -69,7 +69,7 @@ async def datasets(request: web.Request, session: Session) -> web.Response:
 @routes.get("api/version")
 async def version(request: web.Request, session: Session) -> web.Response:
     manifests = (await session.summary()).manifests.values()
-    polled = dig(await session.snapshot(endpoints.CLUSTER_METADATA), "data", "rayVersion")
+    polled = dig(await session.answer(endpoints.CLUSTER_METADATA), "data", "rayVersion")
     noted = next((each.versions["ray"] for each in manifests if each.versions.get("ray")), None)
     return plain(
         {
@@ -109,7 +109,7 @@ async def replay_status(request: web.Request, session: Session) -> web.Response:
 
 @fallback.get("{path:.+}")
 async def additional(request: web.Request, session: Session) -> web.Response:
-    content = await session.raw_snapshot(own_uri(request))
+    content = await session.raw_answer(own_uri(request))
     if content is None:
         raise Unknown(f"the session holds no answer to {own_uri(request)!r}")
     try:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from collector.common.redact import redact
 from collector.format import layout
 from collector.rayio.events import batch, records, routing
-from collector.rayio.session_folder import Sessions
+from collector.rayio.session_folder import SessionFolders
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.spool import Spool
 
@@ -20,7 +20,9 @@ _SLICE = 1000
 class Intake:
     """Every method raises `SpoolUnavailable` when its data is not, or not all, on disk."""
 
-    def __init__(self, sessions: Sessions, spool: Spool, ledger: Ledger, *, hide: bool) -> None:
+    def __init__(
+        self, sessions: SessionFolders, spool: Spool, ledger: Ledger, *, hide: bool
+    ) -> None:
         self._sessions = sessions
         self._spool = spool
         self._ledger = ledger

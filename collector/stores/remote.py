@@ -26,7 +26,7 @@ _SECRET_TEXT = re.compile(
 )
 
 
-class Blip(StoreError):
+class Retryable(StoreError):
     """A quick failure that is often gone a moment later: a reset, a 5xx, throttling."""
 
 
@@ -46,7 +46,7 @@ class CannotAppend(StoreError):
     """The store will not build this object from its stored self."""
 
 
-def is_brief(status: int) -> bool:
+def is_retryable(status: int) -> bool:
     """Whether all four vendors advise a retry."""
     return status in (408, 429) or (status >= 500 and status != 501)
 
@@ -88,7 +88,7 @@ class Keys:
 async def with_retries(request: Callable[[], Awaitable[_T]]) -> _T:
     """For one step of a long upload, which would otherwise start again from its first byte."""
     retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(Blip),
+        retry=tenacity.retry_if_exception_type(Retryable),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
         wait=tenacity.wait_exponential(RETRY_SECONDS) + tenacity.wait_random(0, RETRY_SECONDS),
         reraise=True,

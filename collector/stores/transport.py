@@ -16,7 +16,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from collector.stores.base import Body, StoreError
-from collector.stores.remote import Blip, scrub
+from collector.stores.remote import Retryable, scrub
 
 STALL_SECONDS = 25.0
 # The mirror makes up to 32 calls at once, and clean-up must not queue behind them.
@@ -187,7 +187,7 @@ class Transport:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             hint = "name a file with the server's certificate authority in SSL_CERT_FILE"
             return StoreError(message, op=op, hint=hint)
-        return Blip(message, op=op, hint=self._hint)
+        return Retryable(message, op=op, hint=self._hint)
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -88,7 +88,7 @@ def test_ls_prints_a_table(stored, run):
 
 def test_the_start_is_in_utc_whatever_the_heads_zone(stored, run):
     stored.manifest(started_at=START + timedelta(hours=3, minutes=30, seconds=5))
-    stored.snapshot("/timezone", {"offset": "-03:30"})
+    stored.answer("/timezone", {"offset": "-03:30"})
     assert json.loads(run("ls", "--json")[1])[0]["started_at"] == "2026-01-10T15:30:00Z"
 
 

@@ -9,13 +9,13 @@ from collector.common import own_log
 
 @pytest.fixture(autouse=True)
 def _fresh(monkeypatch):
-    monkeypatch.setattr(own_log, "_folder", own_log.Folder())
+    monkeypatch.setattr(own_log, "_repeats", own_log.RepeatFilter())
     monkeypatch.setattr(logging.root, "handlers", [])
 
 
 def test_repeats_are_folded_and_counted():
     now = 0
-    fold = own_log.Folder(lambda: now)
+    fold = own_log.RepeatFilter(lambda: now)
     line = {"event": "store_denied", "hint": "grant it"}
     assert fold(None, "error", line) == line
     for _ in range(3):

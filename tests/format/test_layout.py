@@ -20,7 +20,7 @@ def test_keys_are_the_ones_that_kuberays_server_reads():
     keys = SessionKeys(Cluster("ns", "c", "rayjob", "j"), "s")
     base = "cluster-history/rayjob/ns/j/c/s/"
     assert keys.marker == "cluster-metadata/rayjob/ns_j_c/s"
-    assert keys.snapshot("/api/serve/applications/") == (
+    assert keys.answer("/api/serve/applications/") == (
         f"{base}fetched_endpoints/restful__api__serve__applications"
     )
     assert keys.segment("ab", layout.job_stream("01"), 1798178005544903303, gzip=True) == (

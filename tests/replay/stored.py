@@ -45,8 +45,8 @@ class Stored:
     def log(self, path, content, node=HEAD):
         return self.put(self.keys.log(node, path), content)
 
-    def snapshot(self, uri, content):
-        return self.put(self.keys.snapshot(uri), content)
+    def answer(self, uri, content):
+        return self.put(self.keys.answer(uri), content)
 
     def manifest(self, node=HEAD, state="complete", **fields):
         end = START + timedelta(seconds=100)
@@ -109,7 +109,7 @@ class Recording:
                 stored.log(name, path.read_bytes(), self.node)
         for uri in self.index:
             if uri.startswith(polled) and (uri == "/api/jobs/" or "/jobs/" not in uri):
-                stored.snapshot(uri, self.raw(uri))
+                stored.answer(uri, self.raw(uri))
         return stored
 
 

@@ -34,7 +34,7 @@ def by_pushed_event(stored):
 
 @pytest.mark.parametrize("tell", [by_export_file, by_cluster_event, by_pushed_event])
 async def test_a_job_that_failed_after_the_last_poll(stored, tell):
-    stored.snapshot(endpoints.JOBS, [POLLED, "junk", {"status": 3}])
+    stored.answer(endpoints.JOBS, [POLLED, "junk", {"status": 3}])
     stored.events(made.driver(("CREATED", 1), ("FINISHED", 2), submission="s"))
     tell(stored)
     async with viewing(stored) as viewer:
@@ -46,7 +46,7 @@ async def test_a_job_that_failed_after_the_last_poll(stored, tell):
 
 async def test_a_drivers_exit_is_not_taken_for_success(stored):
     stored.manifest(state="running")
-    stored.snapshot(endpoints.JOBS, [POLLED])
+    stored.answer(endpoints.JOBS, [POLLED])
     stored.events(made.driver(("CREATED", 1), ("FINISHED", 2), submission="s"))
     async with viewing(stored) as viewer:
         job = await viewer.json("api/jobs/s")
@@ -57,7 +57,7 @@ async def test_a_drivers_exit_is_not_taken_for_success(stored):
 async def test_a_submission_id_that_was_used_again(stored):
     first = {"status": "SUCCEEDED", "start_time": "1000", "end_time": "2000"}
     exported(stored, first, {"start_time": str(STARTED)})
-    stored.snapshot(endpoints.JOBS, [POLLED])
+    stored.answer(endpoints.JOBS, [POLLED])
     async with viewing(stored) as viewer:
         assert (await viewer.json("api/jobs/s"))["status"] == "RUNNING"
 

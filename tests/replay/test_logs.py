@@ -107,7 +107,7 @@ async def test_an_actors_log_is_that_of_its_last_life_that_left_one(stored):
 
 async def test_job_logs_are_json_whatever_their_bytes(stored, monkeypatch):
     monkeypatch.setattr(log_text, "_PIECE_BYTES", 3)
-    stored.snapshot(endpoints.JOBS, [{"submission_id": "s"}, {"submission_id": "quiet"}])
+    stored.answer(endpoints.JOBS, [{"submission_id": "s"}, {"submission_id": "quiet"}])
     stored.log("job-driver-s.log", 'é"ü€\n'.encode() + b"\xff\xe2", WORKER)
     stored.log("job-driver-quiet.log", b"")
     async with viewing(stored) as viewer:

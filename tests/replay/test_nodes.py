@@ -95,7 +95,7 @@ async def test_without_events_nodes_come_from_the_snapshot_and_the_folders(store
     raylet["resourcesTotal"] = {"objectStoreMemory": 1024}
     entry = {"now": made.ns(5) / 1e9, "cpu": 12.5, "raylet": raylet}
     strings = {WORKER: "1.0/2.0 GPU\n0.0/1.0 accelerator_type:T4"}
-    stored.snapshot(
+    stored.answer(
         endpoints.NODES, {"data": {"summary": [entry, 3], "nodeLogicalResources": strings}}
     )
     stored.log("raylet.out", b"", "0" * 56)

@@ -89,11 +89,11 @@ async def test_a_foreign_host_is_refused_on_loopback_only(stored, host, status):
 
 async def test_snapshots_in_any_query_order(stored):
     uri = "/api/v0/objects?limit=5&filter_keys=a&filter_keys=b&path=x/y"
-    stored.snapshot(uri, {"found": 1})
-    stored.snapshot("/api/gcs_healthz", b"<b>success</b>")
-    stored.snapshot("/api/v0/workers?limit=7", {"polled": 1})
+    stored.answer(uri, {"found": 1})
+    stored.answer("/api/gcs_healthz", b"<b>success</b>")
+    stored.answer("/api/v0/workers?limit=7", {"polled": 1})
     groups = [{"name": "a", "state": "CREATED"}, {"name": "b", "state": "REMOVED"}]
-    stored.snapshot(endpoints.PLACEMENT_GROUPS, {"data": {"result": {"result": groups}}})
+    stored.answer(endpoints.PLACEMENT_GROUPS, {"data": {"result": {"result": groups}}})
     async with viewing(stored) as viewer:
         for same in (uri, "api/v0/objects/?path=x%2Fy&filter_keys=a&limit=5&filter_keys=b"):
             assert await viewer.json(same) == {"found": 1}
@@ -105,7 +105,7 @@ async def test_snapshots_in_any_query_order(stored):
 
 
 async def test_snapshots_that_are_missing_or_broken_get_the_empty_shape(stored):
-    broken = stored.snapshot(endpoints.SERVE, b'{"applications": {"cut')
+    broken = stored.answer(endpoints.SERVE, b'{"applications": {"cut')
     async with viewing(stored) as viewer:
         assert (await viewer.json("api/serve/applications/"))["applications"] == {}
         assert await viewer.json("api/data/datasets/02000000") == {"datasets": []}

@@ -28,7 +28,7 @@ async def cycle(rig, count=1, *, final=False):
 
 
 def snapshot(rig, uri, session=SESSION):
-    body = rig.contents().get(f"{prefix(session)}fetched_endpoints/{layout.snapshot_name(uri)}")
+    body = rig.contents().get(f"{prefix(session)}fetched_endpoints/{layout.answer_name(uri)}")
     return body and json.loads(body)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collector.format import layout
 from collector.rayio.dashboard import RayClient
-from collector.rayio.session_folder import Sessions
+from collector.rayio.session_folder import SessionFolders
 from collector.settings import load
 from collector.sidecar.intake import Intake
 from collector.sidecar.ledger import Ledger
@@ -23,7 +23,7 @@ class Core:
             {"RAY_TMP_ROOT": str(ray_root), "LOCAL_STORAGE_DIR": str(store_dir), **env}
         )
         self.store = open_store(self.settings)
-        self.sessions = Sessions(Path(ray_root))
+        self.sessions = SessionFolders(Path(ray_root))
         self.ledger = Ledger()
         self.client = RayClient(self.settings)
         self.mirror = Mirror(self.store, self.settings.push_interval, self.ledger)

@@ -28,7 +28,7 @@ async def list_objects(store: Store, keys: SessionKeys) -> Objects:
             found = [entry async for entry in store.objects(keys.folder(node, layout.METRICS))]
         return sorted((e for e in found if layout.is_segment(e.key)), key=lambda e: e.key)
 
-    nodes = sorted([name async for name in store.folders(keys.prefix) if name != layout.SNAPSHOTS])
+    nodes = sorted([name async for name in store.folders(keys.prefix) if name != layout.ANSWERS])
     listed = await asyncio.gather(*map(of, nodes))
     return {node: entries for node, entries in zip(nodes, listed, strict=True) if entries}
 

@@ -15,8 +15,8 @@ from typing import Protocol
 import msgspec
 
 from collector.rayio.export_records import payloads, records
+from collector.rayio.export_records.lru import LruBytes
 from collector.rayio.export_records.payloads import Payload
-from collector.rayio.export_records.recent import Recent
 
 _PAYLOAD_KEYS = {
     "TASK_DEFINITION_EVENT": "taskDefinitionEvent",
@@ -55,10 +55,10 @@ class Translator:
         with contextlib.suppress(ValueError):
             self._node = base64.b64encode(bytes.fromhex(node or "")).decode()
         self._logs = logs
-        self._unnamed = Recent(8 * _MIB)  # attempt: the line with its definition
-        self._names = Recent(2 * _MIB)  # task: its name and module
-        self._errors = Recent(2 * _MIB)  # attempt: its error
-        self._actors = Recent(_MIB)  # actor: its last state
+        self._unnamed = LruBytes(8 * _MIB)  # attempt: the line with its definition
+        self._names = LruBytes(2 * _MIB)  # task: its name and module
+        self._errors = LruBytes(2 * _MIB)  # attempt: its error
+        self._actors = LruBytes(_MIB)  # actor: its last state
         self._lives: dict[str, tuple[str, int, float]] = {}  # node: its address, start and end
 
     def translate(self, line: bytes, offset: int = 0, pid: int = 0) -> list[Payload]:

@@ -9,7 +9,7 @@ from collector.history.index.attempt import Attempt
 from collector.history.tables import Table
 from collector.history.values import Json, dig, json_object, snake_keys
 
-_BRIEF = [
+_RETRYABLE = [
     "task_id",
     "attempt_number",
     "name",
@@ -24,7 +24,7 @@ _BRIEF = [
     "worker_pid",
     "error_type",
 ]
-_FILTERS = (*_BRIEF, "language", "placement_group_id", "is_debugger_paused")
+_FILTERS = (*_RETRYABLE, "language", "placement_group_id", "is_debugger_paused")
 _ESCAPE = re.compile(r"\x1b[^m]*m")
 _ENV_DEFAULTS = {"setup_timeout_seconds": 600, "eager_install": True, "log_files": []}
 
@@ -39,7 +39,7 @@ def milliseconds(ns: int | None) -> float | None:
 
 
 def _row(attempt: Attempt, detail: bool) -> Json:
-    row = {column: getattr(attempt, column) for column in _BRIEF}
+    row = {column: getattr(attempt, column) for column in _RETRYABLE}
     return row | _details(attempt) if detail else row
 
 

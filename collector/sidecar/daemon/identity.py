@@ -11,7 +11,7 @@ from collector.format import layout
 from collector.rayio import endpoints
 from collector.rayio.dashboard import FetchError, RayClient
 from collector.rayio.events import records
-from collector.rayio.session_folder import UNKNOWN_NODE, Session, Sessions
+from collector.rayio.session_folder import UNKNOWN_NODE, SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.spool import Spool
 
@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 600
 
 class Identity:
     def __init__(
-        self, settings: Settings, sessions: Sessions, spool: Spool, client: RayClient
+        self, settings: Settings, sessions: SessionFolders, spool: Spool, client: RayClient
     ) -> None:
         self._settings = settings
         self._sessions = sessions
@@ -32,8 +32,8 @@ class Identity:
         self._client = client
         self._started = self._asked_at = time.monotonic()
         self._probed_at = 0.0
-        self._told: tuple[Session | None, str | None, str] | None = None
-        self._nameless_since: dict[Session, float] = {}
+        self._told: tuple[SessionFolder | None, str | None, str] | None = None
+        self._nameless_since: dict[SessionFolder, float] = {}
 
     def watch(self, *, force: bool) -> None:
         now, current = time.monotonic(), self._sessions.current
@@ -87,10 +87,10 @@ class Identity:
             if node and layout.is_component(node):
                 self._assume(waiting[-1], node)
 
-    def _nameless(self) -> list[Session]:
+    def _nameless(self) -> list[SessionFolder]:
         return [session for session in self._sessions.known() if session.node is None]
 
-    def _assume(self, session: Session, node: str | None = None) -> None:
+    def _assume(self, session: SessionFolder, node: str | None = None) -> None:
         for segment in self._spool.pending:
             if segment.address.session == session.name and not node:
                 node = records.emitter(files.read_start(segment.path, 2**20).partition(b"\n")[0])
@@ -105,7 +105,7 @@ class Identity:
             hint=f"{session.path} names no node; check that Ray started, and shares that folder",
         )
 
-    def _tell(self, current: Session | None) -> None:
+    def _tell(self, current: SessionFolder | None) -> None:
         state = (current, current.node, current.raylet) if current else (None, None, "")
         told, self._told = self._told, state
         logger = structlog.get_logger()

@@ -10,7 +10,7 @@ import collector
 from collector.format import layout, manifest
 from collector.format.manifest import HEARTBEAT_SECONDS, Manifest
 from collector.rayio.events import records
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.intake import Intake
 from collector.sidecar.ledger import Ledger, add_loss, add_types, is_whole
@@ -27,7 +27,7 @@ class Manifests:
     def __init__(
         self,
         settings: Settings,
-        sessions: Sessions,
+        sessions: SessionFolders,
         documents: Documents,
         mirror: Mirror,
         intake: Intake,
@@ -116,7 +116,7 @@ class Manifests:
                 seen = datetime.fromtimestamp(account.last_data_at, UTC)
                 each.last_data_at = max(seen, each.last_data_at or seen)
 
-    def _get(self, session: Session, node: str, now: datetime) -> Manifest:
+    def _get(self, session: SessionFolder, node: str, now: datetime) -> Manifest:
         name = (session.name, node)
         if name not in self._manifests:
             each = Manifest(
@@ -137,7 +137,7 @@ class Manifests:
             self._manifests[name] = each
         return self._manifests[name]
 
-    def _observe(self, session: Session, each: Manifest) -> None:
+    def _observe(self, session: SessionFolder, each: Manifest) -> None:
         name = (session.name, each.node_id)
         if session.is_head:
             each.role = "head"
@@ -177,7 +177,7 @@ class Manifests:
         keys = self._keys(each.session)
         if key.startswith(f"{keys.prefix}{each.node_id}/"):
             return key != keys.manifest(each.node_id)
-        return each.role == "head" and (key == keys.marker or key.startswith(keys.snapshots))
+        return each.role == "head" and (key == keys.marker or key.startswith(keys.answers))
 
     def _end(self, each: Manifest, now: datetime) -> None:
         for session in self._sessions.known():

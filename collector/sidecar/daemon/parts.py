@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from collector.rayio.dashboard import RayClient
-from collector.rayio.session_folder import Sessions
+from collector.rayio.session_folder import SessionFolders
 from collector.settings import Settings
 from collector.sidecar.daemon.identity import Identity
 from collector.sidecar.daemon.manifests import Manifests
@@ -31,11 +31,11 @@ class Parts:
         self,
         settings: Settings,
         store: Store,
-        sessions: Sessions | None = None,
+        sessions: SessionFolders | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.settings = settings
-        self.sessions = sessions or Sessions(settings.ray_tmp_root, settings.role)
+        self.sessions = sessions or SessionFolders(settings.ray_tmp_root, settings.role)
         self.ledger = Ledger()
         self.client = RayClient(settings)
         self.mirror = Mirror(store, settings.push_interval, self.ledger, clock)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from collector.format import layout, manifest
 from collector.rayio.dashboard import RayClient
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings, SettingsError
 from collector.sidecar.doctor import disk, events, ports
 from collector.sidecar.doctor.finding import NO_SESSION, Finding
@@ -28,7 +28,9 @@ class Checkup:
         # Files are read in threads, as a volume can hang too.
         finding_session = asyncio.create_task(in_background(self._find_session))
 
-        async def with_session(check: Callable[[Session | None], Awaitable[Finding]]) -> Finding:
+        async def with_session(
+            check: Callable[[SessionFolder | None], Awaitable[Finding]],
+        ) -> Finding:
             return await check(await asyncio.shield(finding_session))
 
         # Name: the check, and what to look at if it hangs.
@@ -59,12 +61,12 @@ class Checkup:
             yield name, await task
         await client.close()
 
-    def _find_session(self) -> Session | None:
-        sessions = Sessions(self._settings.ray_tmp_root, self._settings.role)
+    def _find_session(self) -> SessionFolder | None:
+        sessions = SessionFolders(self._settings.ray_tmp_root, self._settings.role)
         sessions.refresh()
         return sessions.current
 
-    async def _events(self, session: Session | None) -> Finding:
+    async def _events(self, session: SessionFolder | None) -> Finding:
         if session is None:
             return NO_SESSION
         seen = None

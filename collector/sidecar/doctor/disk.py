@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 from collector.common import own_log
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.settings import Settings
 from collector.sidecar.doctor.finding import NO_SESSION, Finding
 from collector.sidecar.sources.logs.walk import walk
@@ -14,7 +14,7 @@ from collector.sidecar.sources.logs.walk import walk
 _SAME_USER = "give the collector Ray's runAsUser"
 
 
-def volume(settings: Settings, session: Session | None) -> Finding:
+def volume(settings: Settings, session: SessionFolder | None) -> Finding:
     root = settings.ray_tmp_root
     mount = "mount Ray's /tmp/ray volume in this container, at RAY_TMP_ROOT"
     try:
@@ -61,14 +61,14 @@ def spool(settings: Settings) -> Finding:
     return Finding("ok", f"{folder} is writable, with {own_log.size(free)} free")
 
 
-def identity(settings: Settings, session: Session | None) -> Finding:
+def identity(settings: Settings, session: SessionFolder | None) -> Finding:
     if session is None:
         return NO_SESSION
     if session.node is None:
         return Finding(
             "FAIL", f"{session.path} names no node; check that Ray started, and RAY_TMP_ROOT"
         )
-    as_found = Session(session.name, session.path, None)
+    as_found = SessionFolder(session.name, session.path, None)
     as_found.refresh()
     role = "head" if as_found.is_head else "worker"
     text = f"{session.name}, {role} node {session.node}"

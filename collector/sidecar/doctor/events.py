@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from collector.common import files
 from collector.rayio.dashboard import FetchError, RayClient
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.settings import Settings
 from collector.sidecar.doctor.finding import Finding
 from collector.sidecar.sources import scraper
@@ -35,7 +35,7 @@ class Seen:
 
 
 async def events(
-    settings: Settings, session: Session, seen: Seen | None, client: RayClient
+    settings: Settings, session: SessionFolder, seen: Seen | None, client: RayClient
 ) -> Finding:
     if not settings.enable_event_collector:
         return Finding("skip", "ENABLE_EVENT_COLLECTOR is false")
@@ -58,7 +58,7 @@ async def events(
     return _by_type(session, seen, target)
 
 
-def _by_type(session: Session, seen: Seen | None, target: str | None) -> Finding:
+def _by_type(session: SessionFolder, seen: Seen | None, target: str | None) -> Finding:
     if seen is None:
         where = (
             f"Ray sends them to {target}" if target else "Ray has not logged where it sends them"
@@ -126,7 +126,7 @@ def _had_driver(logs: Path) -> bool:
     )
 
 
-async def _holds_back(session: Session, client: RayClient) -> bool:
+async def _holds_back(session: SessionFolder, client: RayClient) -> bool:
     if port := session.metrics_port():
         with contextlib.suppress(FetchError):  # The metrics check tells of that.
             return _HELD_BACK.search(await scraper.fetch(client, port)) is not None

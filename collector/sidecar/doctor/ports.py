@@ -6,13 +6,15 @@ import msgspec
 from collector.format import scrape_line
 from collector.rayio import endpoints
 from collector.rayio.dashboard import FetchError, RayClient
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.settings import Settings
 from collector.sidecar.doctor.finding import NO_SESSION, Finding
 from collector.sidecar.sources import scraper
 
 
-async def dashboard(settings: Settings, session: Session | None, client: RayClient) -> Finding:
+async def dashboard(
+    settings: Settings, session: SessionFolder | None, client: RayClient
+) -> Finding:
     if not settings.enable_log_collector:
         return Finding("skip", "ENABLE_LOG_COLLECTOR is false")
     if not (session.is_head if session else settings.role == "head"):
@@ -33,7 +35,7 @@ async def dashboard(settings: Settings, session: Session | None, client: RayClie
     return Finding("ok", f"Ray {version.ray_version} at {address} answers, and {token}")
 
 
-async def metrics(settings: Settings, session: Session | None, client: RayClient) -> Finding:
+async def metrics(settings: Settings, session: SessionFolder | None, client: RayClient) -> Finding:
     if not settings.metrics_interval:
         return Finding("skip", "RAY_COLLECTOR_METRICS_INTERVAL is 0")
     if session is None:

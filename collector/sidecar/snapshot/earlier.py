@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from collector.format import layout, manifest
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.sidecar.snapshot import CannotSnapshot
 from collector.sidecar.sources.logs.walk import walk
 from collector.sidecar.spool.recovery import find_segments
@@ -31,7 +31,9 @@ def refuse_a_live_sidecar(found: manifest.Manifest | None) -> None:
             )
 
 
-async def refuse_an_older_copy(store: Store, keys: layout.SessionKeys, session: Session) -> None:
+async def refuse_an_older_copy(
+    store: Store, keys: layout.SessionKeys, session: SessionFolder
+) -> None:
     sizes = {
         keys.log(session.owner(status.st_mtime_ns), path.removeprefix("old/")): status.st_size
         for path, status in walk(str(session.logs), lambda *_: None)

@@ -5,21 +5,21 @@ from pathlib import Path
 
 from collector.common import files
 from collector.format import layout
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.sidecar.snapshot import CannotSnapshot
 
 _NAME = re.compile(rb"session_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d{6}_\d+")
 _WITNESSES = ("raylet.out", "gcs_server.out", "dashboard_agent.log", "dashboard.log")
 
 
-def locate(path: Path, role: str | None, name: str | None = None) -> Session:
+def locate(path: Path, role: str | None, name: str | None = None) -> SessionFolder:
     """From Ray's temporary folder (its latest session), a session folder, or a log folder."""
     try:
         path = path.resolve(strict=True)
         next(path.iterdir(), None)
     except (OSError, RuntimeError) as error:
         raise CannotSnapshot(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-    sessions = Sessions(path)
+    sessions = SessionFolders(path)
     sessions.refresh()
     if sessions.current:
         path = sessions.current.path
@@ -35,7 +35,7 @@ def locate(path: Path, role: str | None, name: str | None = None) -> Session:
     name = name or _name(folder, logs)
     if not layout.is_component(name):
         raise CannotSnapshot("--session takes letters, digits, '.', '_' and '-'")
-    session = Session(name, folder, role)
+    session = SessionFolder(name, folder, role)
     session.logs = logs
     session.refresh()
     return session

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from collector.format import layout, manifest
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.sidecar.daemon.ending import until, write_manifests
 from collector.sidecar.daemon.parts import Parts
 from collector.sidecar.mirror import Priority
@@ -19,7 +19,7 @@ _MANIFEST_SECONDS = 10
 class Snapshot:
     """`parts` must know only `session`, and have a spool of their own."""
 
-    def __init__(self, parts: Parts, session: Session) -> None:
+    def __init__(self, parts: Parts, session: SessionFolder) -> None:
         self.keys = layout.SessionKeys(parts.settings.cluster, session.name)
         self.has_earlier_events = False
         self._parts = parts

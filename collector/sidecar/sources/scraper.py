@@ -11,7 +11,7 @@ import structlog
 from collector.common import own_log
 from collector.format import layout, scrape_line
 from collector.rayio.dashboard import FetchError, RayClient
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.spool import Spool, SpoolUnavailable
@@ -31,7 +31,7 @@ class Scraper:
     def __init__(
         self,
         settings: Settings,
-        sessions: Sessions,
+        sessions: SessionFolders,
         client: RayClient,
         spool: Spool,
         ledger: Ledger,
@@ -93,7 +93,7 @@ class Scraper:
             return
         self._lose(session, "metrics", len(line), "the spool cannot be written")
 
-    async def _encode(self, session: Session, cutter: scrape_line.Cutter) -> list[bytes]:
+    async def _encode(self, session: SessionFolder, cutter: scrape_line.Cutter) -> list[bytes]:
         """The families as JSON. If they are too much for one line, the largest are left out."""
         pieces: defaultdict[str, list[bytes]] = defaultdict(list)
         sizes: Counter[str] = Counter()
@@ -121,7 +121,12 @@ class Scraper:
         return [piece for family_pieces in pieces.values() for piece in family_pieces]
 
     def _failed(
-        self, session: Session, event: str, error: str = "", hint: str = "", passing: bool = False
+        self,
+        session: SessionFolder,
+        event: str,
+        error: str = "",
+        hint: str = "",
+        passing: bool = False,
     ) -> None:
         if session.raylet == "gone":
             return
@@ -137,5 +142,5 @@ class Scraper:
             self._problems.add(problem)
             structlog.get_logger().warning(event, **facts)
 
-    def _lose(self, session: Session, what: str, size: int, hint: str) -> None:
+    def _lose(self, session: SessionFolder, what: str, size: int, hint: str) -> None:
         self._ledger.lose("metrics_dropped", what, size, session=session.name, hint=hint)

@@ -11,7 +11,7 @@ import structlog
 
 from collector.common import own_log
 from collector.format import layout
-from collector.rayio.session_folder import Sessions
+from collector.rayio.session_folder import SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
@@ -35,7 +35,7 @@ def spool_root(settings: Settings) -> Path:
 
 class Spool:
     def __init__(
-        self, settings: Settings, sessions: Sessions, mirror: Mirror, ledger: Ledger
+        self, settings: Settings, sessions: SessionFolders, mirror: Mirror, ledger: Ledger
     ) -> None:
         self.cluster = settings.cluster
         self.root = spool_root(settings)

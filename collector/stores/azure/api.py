@@ -11,10 +11,10 @@ from collector.stores.identity import Bearer
 from collector.stores.remote import (
     BUSY_HINT,
     BadCredentials,
-    Blip,
     NoBucket,
+    Retryable,
     Unsupported,
-    is_brief,
+    is_retryable,
     scrub,
 )
 from collector.stores.transport import Response, Slice, Transport
@@ -90,8 +90,8 @@ class Api:
             return Refused, "the blob is leased, immutable, archived or not a block blob"
         if code in ("InvalidResourceName", "InvalidUri", "OutOfRangeInput") or status == 413:
             return Refused, "the store does not take this name or size"
-        if is_brief(status) or code == "ContainerBeingDeleted":
-            return Blip, BUSY_HINT
+        if is_retryable(status) or code == "ContainerBeingDeleted":
+            return Retryable, BUSY_HINT
         return Unsupported if status in (400, 405, 501) else StoreError, ADDRESS_HINT
 
     def _permission_hint(self, op: str, code: str) -> str:

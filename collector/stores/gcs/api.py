@@ -16,10 +16,10 @@ from collector.stores.identity import Bearer, Token, in_background
 from collector.stores.remote import (
     BUSY_HINT,
     BadCredentials,
-    Blip,
     NoBucket,
+    Retryable,
     Unsupported,
-    is_brief,
+    is_retryable,
     scrub,
     understood,
 )
@@ -115,8 +115,8 @@ class Api:
             return NotFound, ""
         if status in (412, 416):
             return Conflict, ""
-        if is_brief(status):
-            return Blip, BUSY_HINT
+        if is_retryable(status):
+            return Retryable, BUSY_HINT
         if status == 413 or (status == 400 and "object name" in said.lower()):
             return Refused, "the store does not take this name or size"
         return Unsupported if status in (400, 405, 501) else StoreError, ADDRESS_HINT

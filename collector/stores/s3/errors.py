@@ -4,10 +4,10 @@ from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreErro
 from collector.stores.remote import (
     BUSY_HINT,
     BadCredentials,
-    Blip,
     NoBucket,
+    Retryable,
     Unsupported,
-    is_brief,
+    is_retryable,
     scrub,
 )
 from collector.stores.s3.target import Target
@@ -44,7 +44,7 @@ _WRONG_REGION = {
     "InvalidRegion",
     "PermanentRedirect",
 }
-_BRIEF = {"InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
+_RETRYABLE = {"InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
 # Operation: its permission at AWS, and at Alibaba Cloud. The rest need PutObject.
 _PERMISSIONS = {
     "AbortMultipartUpload": ("AbortMultipartUpload", "AbortMultipartUpload"),
@@ -93,8 +93,8 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         return Refused, "the store does not take this name or size"
     if status == 507 or "Quota" in code:
         return StoreError, "free some space in the store, or raise the bucket's quota"
-    if code in _BRIEF or is_brief(status):
-        return Blip, BUSY_HINT
+    if code in _RETRYABLE or is_retryable(status):
+        return Retryable, BUSY_HINT
     return Unsupported if status in (400, 405, 501) else StoreError, target.address_hint
 
 

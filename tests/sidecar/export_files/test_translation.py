@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.rayio.export_records import BadRecord, Translator
-from collector.rayio.export_records.recent import Recent
+from collector.rayio.export_records.lru import LruBytes
 from tests.sidecar.export_files.samples import (
     FILES,
     NODE,
@@ -214,7 +214,7 @@ def test_a_damaged_line_is_refused_or_gives_json(line, data):
 
 
 def test_memory_forgets_the_oldest():
-    recent = Recent(10_000)
+    recent = LruBytes(10_000)
     for number in range(100):
         recent.put(str(number), b"x" * 1000)
     assert [n for n in range(100) if recent.get(str(n))] == list(range(93, 100))

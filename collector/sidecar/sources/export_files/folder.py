@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from collector.common import files
-from collector.sidecar.sources.export_files.reading import Family, Position
+from collector.sidecar.sources.export_files.reading import ReadOffset, RotatingFile
 
 # Ray names a backup `.log.1`; the logging library's own way is `.1.log`.
 _NAME = re.compile(
@@ -24,14 +24,14 @@ _CLOCK_GRAIN_NS = 2 * 10**9
 _MAX_STATE_BYTES = 32 * 2**20
 
 
-class Folder:
+class ExportFolder:
     def __init__(self, path: Path, state: Path) -> None:
         self.path = path
-        self.waiting: dict[str, Family] = {}  # in the order of their turns
+        self.waiting: dict[str, RotatingFile] = {}  # in the order of their turns
         self._state = state
         self._saved = _load(state)
         self._is_saved = True
-        self._families: dict[str, Family] = {}
+        self._families: dict[str, RotatingFile] = {}
         self._names: set[str] = set()
         self._round: deque[str] = deque()
         self._lively: dict[str, int] = {}  # name: the last turn with a change
@@ -61,11 +61,11 @@ class Folder:
             if not family.pid or (self._turn > 1 and (has_changed or name in new)):
                 self._lively[name] = self._turn
 
-    def advance(self, family: Family, generation: str, offset: int) -> None:
+    def advance(self, family: RotatingFile, generation: str, offset: int) -> None:
         family.positions[generation].offset = offset
         self._is_saved = False
 
-    def forget_missing(self, family: Family) -> int:
+    def forget_missing(self, family: RotatingFile) -> int:
         """Drop the generations that are gone, and tell how many of their bytes were unread."""
         gone = family.positions.keys() - family.present
         if not gone:
@@ -86,7 +86,7 @@ class Folder:
             files.replace(self._state, msgspec.json.encode(positions))
             self._is_saved = True
 
-    def _list(self) -> dict[str, Family]:
+    def _list(self) -> dict[str, RotatingFile]:
         """Bring the families up to date with the folder, and name the new ones."""
         mtime = files.mtime_ns(self.path)
         if mtime is None or mtime == self._listed:
@@ -106,7 +106,7 @@ class Folder:
             name = f"{match[1]}.log"
             if name not in self._families:
                 positions = self._saved.pop(name, {})
-                family = Family(self.path / name, int(match[2] or 0), positions=positions)
+                family = RotatingFile(self.path / name, int(match[2] or 0), positions=positions)
                 self._families[name] = new[name] = family
                 self._round.append(name)
             if match[0] != name:
@@ -130,9 +130,9 @@ def _age(path: Path) -> int:
     return int(match[3] or match[4]) if match else 0
 
 
-def _load(state: Path) -> dict[str, dict[str, Position]]:
+def _load(state: Path) -> dict[str, dict[str, ReadOffset]]:
     try:
         data = files.read_start(state, _MAX_STATE_BYTES)
-        return msgspec.json.decode(data, type=dict[str, dict[str, Position]])
+        return msgspec.json.decode(data, type=dict[str, dict[str, ReadOffset]])
     except (msgspec.DecodeError, UnicodeDecodeError):
         return {}

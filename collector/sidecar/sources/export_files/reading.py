@@ -14,7 +14,7 @@ MAX_LINE_BYTES = 4 * 2**20
 _HEAD_BYTES = 4096
 
 
-class Position(msgspec.Struct, array_like=True):
+class ReadOffset(msgspec.Struct, array_like=True):
     offset: int  # everything before it is in the spool
     size: int  # of the file, when it was last seen
 
@@ -31,7 +31,7 @@ class Chunk:
 
 
 @dataclass(slots=True)
-class Family:
+class RotatingFile:
     """A file that Ray appends to, with the backups that it was renamed to.
 
     A generation is known by its first line, which holds a random id. Unlike a name or an inode,
@@ -41,7 +41,7 @@ class Family:
     path: Path
     pid: int = 0  # of the process that writes a task file
     backups: list[Path] = field(default_factory=list)  # oldest first
-    positions: dict[str, Position] = field(default_factory=dict)
+    positions: dict[str, ReadOffset] = field(default_factory=dict)
     present: set[str] = field(default_factory=set)  # the generations of the last full look
     stamp: tuple[int, int, int] | None = None
 
@@ -78,7 +78,7 @@ class Family:
             return None
         generation = hashlib.sha256(line).hexdigest()[:16]
         size = os.fstat(descriptor).st_size
-        position = self.positions.setdefault(generation, Position(0, size))
+        position = self.positions.setdefault(generation, ReadOffset(0, size))
         position.size = size
         if not 0 <= position.offset <= size:
             position.offset = 0

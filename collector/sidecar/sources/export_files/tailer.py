@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from collector.rayio.export_records import BadRecord, Translator
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.sidecar.intake import Intake
 from collector.sidecar.ledger import Ledger
-from collector.sidecar.sources.export_files.folder import Folder, warn_unreadable
-from collector.sidecar.sources.export_files.reading import Chunk, Family
+from collector.sidecar.sources.export_files.folder import ExportFolder, warn_unreadable
+from collector.sidecar.sources.export_files.reading import Chunk, RotatingFile
 from collector.sidecar.sources.export_files.workers import Workers
 from collector.sidecar.spool import Spool, SpoolUnavailable
 
@@ -25,7 +25,7 @@ _SHUTDOWN_SECONDS = 60
 class _Batch:
     """A chunk's events. It is kept until the spool takes it, as translating has side effects."""
 
-    family: Family
+    family: RotatingFile
     chunk: Chunk
     events: list[bytes] = field(default_factory=list)
     rejects: list[tuple[bytes, str]] = field(default_factory=list)
@@ -33,15 +33,17 @@ class _Batch:
 
 @dataclass(slots=True)
 class _Tail:
-    session: Session
-    folder: Folder
+    session: SessionFolder
+    folder: ExportFolder
     node: str | None = None
     translator: Translator | None = None
     batch: _Batch | None = None
 
 
 class ExportTailer:
-    def __init__(self, sessions: Sessions, spool: Spool, intake: Intake, ledger: Ledger) -> None:
+    def __init__(
+        self, sessions: SessionFolders, spool: Spool, intake: Intake, ledger: Ledger
+    ) -> None:
         self._sessions = sessions
         self._spool = spool
         self._intake = intake
@@ -85,11 +87,11 @@ class ExportTailer:
                     tail.folder.save()
             return any(tail.folder.waiting for tail in tails)
 
-    def _open(self, session: Session) -> _Tail:
+    def _open(self, session: SessionFolder) -> _Tail:
         # Logs that KubeRay's collector moved aside share their session's name.
         name = f"exports-{session.node}.json" if session.is_leftover else "exports.json"
         state = self._spool.state_path(session.name, name)
-        return _Tail(session, Folder(session.logs / "export_events", state))
+        return _Tail(session, ExportFolder(session.logs / "export_events", state))
 
     async def _step(self, tail: _Tail) -> int:
         """Spool one chunk of the file whose turn it is, and tell what that cost."""
@@ -127,7 +129,7 @@ class ExportTailer:
         await asyncio.sleep(0)
         return _VISIT_BYTES + batch.chunk.end - batch.chunk.start
 
-    def _translate(self, tail: _Tail, family: Family, chunk: Chunk) -> _Batch:
+    def _translate(self, tail: _Tail, family: RotatingFile, chunk: Chunk) -> _Batch:
         session = tail.session
         if tail.translator is None or tail.node != session.node:
             tail.node = session.node

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import structlog
 
 from collector.format import layout
-from collector.rayio.session_folder import Session
+from collector.rayio.session_folder import SessionFolder
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
 from collector.sidecar.sources.logs.file import LogFile
 from collector.sidecar.sources.logs.holds import Holds
-from collector.sidecar.sources.logs.positions import Journal, Position
+from collector.sidecar.sources.logs.positions import Position, PositionFile
 from collector.sidecar.sources.logs.walk import walk
 
 _OLD = "old/"
@@ -33,9 +33,9 @@ class _Displaced:
 class LogFolder:
     def __init__(
         self,
-        session: Session,
+        session: SessionFolder,
         keys: layout.SessionKeys,
-        journal: Journal,
+        positions: PositionFile,
         mirror: Mirror,
         holds: Holds,
         ledger: Ledger,
@@ -47,7 +47,7 @@ class LogFolder:
         self.holds = holds
         self.changed_at = 0.0  # Unix time
         self.blocked: dict[str, str] = {}  # unreadable paths, and why
-        self._journal = journal
+        self._positions = positions
         self._ledger = ledger
         self._scan = 0
         self._first_node = session.nodes[0]
@@ -56,7 +56,7 @@ class LogFolder:
         self._rotating: set[str] = set()
         self._displaced: list[_Displaced] = []
         self._missing: list[LogFile] = []
-        for position in journal.load():
+        for position in positions.load():
             self._add(position)
 
     @property
@@ -99,8 +99,8 @@ class LogFolder:
             if count % _FILES_PER_TURN == 0:
                 await asyncio.sleep(0)
         self._account_for_the_missing()
-        if self._journal.lines > 2 * len(self._files) + 1000:
-            self._journal.rewrite(file.position for file in self._files.values())
+        if self._positions.lines > 2 * len(self._files) + 1000:
+            self._positions.rewrite(file.position for file in self._files.values())
 
     def close(self) -> None:
         for file in list(self._files.values()):
@@ -119,7 +119,7 @@ class LogFolder:
         self.blocked.pop(file.path, None)
         file.position = position
         if self._files.get(file.name) is file:
-            self._journal.add(position)
+            self._positions.add(position)
 
     def may_overwrite(self, file: LogFile, status: os.stat_result) -> bool:
         # A restarted raylet rewrites files, maybe since the last scan.
@@ -183,7 +183,7 @@ class LogFolder:
             self._displaced.append(_Displaced(file.position, file.held, unsent, self._scan))
             file.held, file.inode, file.recheck = None, status.st_ino, True
             file.position = Position(name, node, status.st_ino)
-            self._journal.add(file.position)
+            self._positions.add(file.position)
         return file
 
     def _generation(self, base: str, path: str, status: os.stat_result) -> LogFile:

@@ -34,7 +34,7 @@ def checksum(descriptor: int, size: int) -> int:
     return check
 
 
-class Journal:
+class PositionFile:
     """One position a line, and the last one for a name holds. The first line names the store."""
 
     def __init__(self, path: Path, store: str) -> None:

@@ -3,12 +3,12 @@
 import time
 
 from collector.format import layout
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
 from collector.sidecar.sources.logs.folder import LogFolder
 from collector.sidecar.sources.logs.holds import Holds
-from collector.sidecar.sources.logs.positions import Journal
+from collector.sidecar.sources.logs.positions import PositionFile
 from collector.sidecar.spool import Spool
 
 # Scans take at most this share of a core, until that would leave them too far apart.
@@ -20,7 +20,7 @@ _OLD_SESSION_GAP = 60.0
 class LogTailer:
     def __init__(
         self,
-        sessions: Sessions,
+        sessions: SessionFolders,
         spool: Spool,
         mirror: Mirror,
         ledger: Ledger,
@@ -31,8 +31,8 @@ class LogTailer:
         self._mirror = mirror
         self._ledger = ledger
         self._holds = holds or Holds()
-        self._folders: dict[Session, LogFolder] = {}
-        self._due: dict[Session, float] = {}
+        self._folders: dict[SessionFolder, LogFolder] = {}
+        self._due: dict[SessionFolder, float] = {}
 
     @property
     def changed_at(self) -> float:
@@ -56,7 +56,7 @@ class LogTailer:
                 )
         self._cap_deleted()
 
-    def name_unreadable(self, session: Session) -> None:
+    def name_unreadable(self, session: SessionFolder) -> None:
         """Call when the session is being closed: what is unreadable now stays so."""
         folder = self._folders.get(session)
         for path, why in folder.blocked.items() if folder else ():
@@ -68,11 +68,13 @@ class LogTailer:
         for folder in self._folders.values():
             folder.close()
 
-    def _open(self, session: Session) -> LogFolder:
+    def _open(self, session: SessionFolder) -> LogFolder:
         name = f"positions-{session.node}.jsonl" if session.is_leftover else "positions.jsonl"
-        journal = Journal(self._spool.state_path(session.name, name), self._mirror.store.location)
+        positions = PositionFile(
+            self._spool.state_path(session.name, name), self._mirror.store.location
+        )
         keys = layout.SessionKeys(self._spool.cluster, session.name)
-        folder = LogFolder(session, keys, journal, self._mirror, self._holds, self._ledger)
+        folder = LogFolder(session, keys, positions, self._mirror, self._holds, self._ledger)
         self._folders[session] = folder
         return folder
 

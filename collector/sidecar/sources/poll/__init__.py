@@ -1,4 +1,4 @@
-"""Snapshots of the head's dashboard."""
+"""Polls the head's dashboard, and keeps its answers."""
 
 from collector.sidecar.sources.poll.poller import Poller
 

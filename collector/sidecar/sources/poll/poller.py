@@ -13,7 +13,7 @@ from collector.common.redact import redact
 from collector.format import layout
 from collector.rayio import endpoints
 from collector.rayio.dashboard import FetchError, RayClient
-from collector.rayio.session_folder import Session, Sessions
+from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.sources.poll.jobs import Jobs
@@ -38,7 +38,7 @@ class Poller:
     def __init__(
         self,
         settings: Settings,
-        sessions: Sessions,
+        sessions: SessionFolders,
         client: RayClient,
         documents: Documents,
         ledger: Ledger,
@@ -48,8 +48,8 @@ class Poller:
         self._client = client
         self._documents = documents
         self._ledger = ledger
-        self._progress: defaultdict[Session, _Progress] = defaultdict(_Progress)
-        self._polled: Session | None = None
+        self._progress: defaultdict[SessionFolder, _Progress] = defaultdict(_Progress)
+        self._polled: SessionFolder | None = None
 
     @property
     def is_waiting(self) -> bool:
@@ -67,10 +67,10 @@ class Poller:
         done = self._progress[session].done
         # Two URIs that differ in an outer slash share a key.
         uris = {
-            layout.snapshot_name(uri): uri
+            layout.answer_name(uri): uri
             for uri in (*_EVERY_CYCLE, *_ONCE, *self._settings.additional_endpoints)
         }
-        uris.pop(layout.snapshot_name(endpoints.JOBS), None)
+        uris.pop(layout.answer_name(endpoints.JOBS), None)
         slots = asyncio.Semaphore(_AT_A_TIME)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._poll_jobs(session, final))
@@ -78,7 +78,7 @@ class Poller:
                 if uri not in done:
                     group.create_task(self._poll(session, uri, slots, final))
 
-    async def _session(self, final: bool) -> Session | None:
+    async def _session(self, final: bool) -> SessionFolder | None:
         """The session that the dashboard speaks for, if it is ours."""
         self._sessions.refresh()
         current = self._sessions.current
@@ -113,7 +113,7 @@ class Poller:
         return current
 
     async def _poll(
-        self, session: Session, uri: str, slots: asyncio.Semaphore, final: bool
+        self, session: SessionFolder, uri: str, slots: asyncio.Semaphore, final: bool
     ) -> None:
         done = self._progress[session].done
         try:
@@ -138,7 +138,7 @@ class Poller:
             done.add(uri)
         self._keep(session, uri, body)
 
-    async def _poll_jobs(self, session: Session, final: bool) -> None:
+    async def _poll_jobs(self, session: SessionFolder, final: bool) -> None:
         progress = self._progress[session]
         try:
             body = await self._answer(endpoints.JOBS, timeout=4 if final else 15)
@@ -155,7 +155,7 @@ class Poller:
 
         await asyncio.gather(*(work() for _ in range(_AT_A_TIME)))
 
-    async def _poll_datasets(self, session: Session, job: str, final: bool) -> None:
+    async def _poll_datasets(self, session: SessionFolder, job: str, final: bool) -> None:
         jobs, uri = self._progress[session].jobs, endpoints.DATASETS + job
         try:
             body = await self._answer(uri)
@@ -185,7 +185,7 @@ class Poller:
             msgspec.json.decode(body, type=msgspec.Raw)  # A proxy's error page is no answer.
         return body
 
-    def _keep(self, session: Session, uri: str, body: bytes) -> None:
+    def _keep(self, session: SessionFolder, uri: str, body: bytes) -> None:
         # A new dashboard can only answer once its session has a folder.
         self._sessions.refresh_if_changed()
         if self._sessions.current not in (None, session):
@@ -203,10 +203,10 @@ class Poller:
         if save(self._key(session, uri), redact(body) if self._settings.redact else body):
             self._ledger.count("snapshots", session=session.name)
 
-    def _key(self, session: Session, uri: str) -> str:
-        return layout.SessionKeys(self._settings.cluster, session.name).snapshot(uri)
+    def _key(self, session: SessionFolder, uri: str) -> str:
+        return layout.SessionKeys(self._settings.cluster, session.name).answer(uri)
 
-    def _not_installed(self, session: Session, uri: str, what: str) -> None:
+    def _not_installed(self, session: SessionFolder, uri: str, what: str) -> None:
         if uri not in self._progress[session].done:
             self._progress[session].done.add(uri)
             structlog.get_logger().info("not_installed", what=what, effect="it is not polled")
@@ -223,7 +223,7 @@ class Poller:
             hint=None if final else hint,
         )
 
-    def _failed(self, session: Session, uri: str, error: Exception, final: bool) -> None:
+    def _failed(self, session: SessionFolder, uri: str, error: Exception, final: bool) -> None:
         self._ledger.count("poll_errors", session=session.name)
         is_fetch = isinstance(error, FetchError)
         if final and is_fetch and isinstance(error.__cause__, OSError):

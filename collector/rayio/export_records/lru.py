@@ -5,7 +5,7 @@ from collections import OrderedDict
 _ENTRY_BYTES = 250  # about what Python spends on a key and its slot
 
 
-class Recent:
+class LruBytes:
     """Bytes by key. The entries that were put longest ago are forgotten first."""
 
     def __init__(self, max_bytes: int) -> None:
