@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from demo.processes import STOP_SIGNALS, Children, Failed, free_ports
 
 BIN = Path(sys.executable).parent
@@ -139,7 +139,7 @@ def show(session: str) -> None:
         sizes[kind].append(path.stat().st_size)
     print(f"\nStored in {folder}/")
     for kind, found in sizes.items():
-        print(f"  {kind:<22}{len(found):>5} {own_log.size(sum(found)):>10}")
+        print(f"  {kind:<22}{len(found):>5} {byte_size(sum(found)):>10}")
     print(flush=True)
     subprocess.run([BIN / "collector", "ls", "--store", STORE, session], check=True)
     command = f"{os.path.relpath(BIN / 'collector')} replay --store {STORE}"

@@ -7,7 +7,7 @@ import threading
 from collector.cli.commands import command_parser
 from collector.cli.flags import parse_with_flags
 from collector.cli.run import start_log
-from collector.common import own_log
+from collector.common.secrets import keep_secrets
 from collector.settings import Settings, SettingsError, load
 from collector.sidecar.doctor.finding import Finding
 
@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     watchdog = threading.Timer(_LONGEST_SECONDS, _give_up)
     watchdog.daemon = True
     watchdog.start()
-    own_log.keep_secrets(os.environ)
+    keep_secrets(os.environ)
     try:
         settings, warnings = load(os.environ, flags, options.store)
     except SettingsError as error:

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from aiohttp import web
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.common.text import counted
 from collector.history import catalog
-from collector.history.problems import counted
 from collector.replay import ui
 from collector.replay.app import create_app, is_loopback
 from collector.stores.base import Store, StoreError

@@ -10,6 +10,7 @@ import structlog
 import collector
 from collector.cli.flags import parse_flags
 from collector.common import own_log
+from collector.common.secrets import keep_secret, keep_secrets
 from collector.settings import Settings, describe, load
 from collector.stores import open_store
 
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> int:
 
 
 def start_log(settings: Settings, level: str | None = None) -> None:
-    own_log.keep_secrets(os.environ)
+    keep_secrets(os.environ)
     if settings.azure_connection_string:
-        own_log.keep_secret(settings.azure_connection_string.get_secret_value())
+        keep_secret(settings.azure_connection_string.get_secret_value())
     own_log.configure(level or settings.log_level, settings.log_format)

@@ -12,9 +12,8 @@ from pathlib import Path
 from collector.cli.commands import CommandError, command_parser
 from collector.cli.flags import parse_with_flags
 from collector.cli.run import start_log
-from collector.common import own_log
+from collector.common.text import byte_size, counted
 from collector.history import catalog
-from collector.history.problems import counted
 from collector.rayio.session_folder import SessionFolders
 from collector.settings import Settings, load
 from collector.sidecar.daemon.parts import Parts
@@ -97,7 +96,7 @@ class _Meter:
     def stored(self) -> str:
         totals = self._parts.ledger.totals
         return (
-            f"{counted(totals['log_files'], 'log')} ({own_log.size(totals['log_bytes_sent'])}), "
+            f"{counted(totals['log_files'], 'log')} ({byte_size(totals['log_bytes_sent'])}), "
             f"{counted(totals['events_accepted'], 'event')}, "
             f"{counted(totals['snapshots'], 'dashboard answer')}"
         )
@@ -106,7 +105,7 @@ class _Meter:
         if time.monotonic() - self._shown_at >= self._pause:
             self._shown_at = time.monotonic()
             self.clear()
-            line = f"{self.stored}; {own_log.size(self._parts.unsent)} to go"
+            line = f"{self.stored}; {byte_size(self._parts.unsent)} to go"
             print(line, end="" if self._is_terminal else "\n", file=sys.stderr, flush=True)
 
     def clear(self) -> None:

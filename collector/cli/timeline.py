@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.common.text import counted
 from collector.history import catalog
 from collector.history.errors import BadParameter, Unknown
-from collector.history.problems import counted
 from collector.history.session import Session
 from collector.history.timeline import Trace, find_job
 

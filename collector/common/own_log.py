@@ -1,24 +1,19 @@
 """The collector's own log: its formats, folded repeats, and no secrets."""
 
 import logging
-import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from collector.common.secrets import scrub
+from collector.common.text import printable
+
 FOLD_SECONDS = 300
 # Lines that differ in one of these tell of different problems.
 _SUBJECT = ("event", "hint", "kind", "setting", "session", "uri")
-_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|_KEY|CONNECTION_STRING)$")
-_CREDENTIAL = re.compile(
-    r"(?<=://)[^/@\s]+(?=@)"
-    r"|(?:(?<=AccountKey=)|(?<=[?&;=]sig=)|(?<=Signature=)|(?<=[-_]Token=)|(?<=Bearer ))"
-    r"[^&;\s'\"]+",
-    re.IGNORECASE,
-)
 
 
 class RepeatFilter:
@@ -49,38 +44,11 @@ class RepeatFilter:
 
 
 _repeats = RepeatFilter()
-_secrets: set[str] = set()
 
 
 def recovered(prefix: str) -> None:
     """Let the next problem whose event starts with `prefix` show at once."""
     _repeats.forget(prefix)
-
-
-def keep_secret(value: str) -> None:
-    # Hiding a very short value would garble lines, and tell what the value is.
-    if len(value) >= 6:
-        _secrets.add(value)
-
-
-def keep_secrets(environ: Mapping[str, str]) -> None:
-    for name, value in environ.items():
-        if _SECRET_NAME.search(name):
-            keep_secret(value.strip())
-
-
-def scrub(text: str) -> str:
-    for secret in _secrets:
-        text = text.replace(secret, "***")
-    return _CREDENTIAL.sub("***", text)
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.0f}B" if unit == "B" else f"{count:.1f}{unit}"
-        count /= 1024
-    return f"{count:.1f}GiB"
 
 
 def configure(level: str, style: str | None) -> None:
@@ -119,11 +87,6 @@ def _clean(_: WrappedLogger, level: str, line: EventDict) -> EventDict:
         for key, value in line.items()
         if value not in (None, "")
     }
-
-
-def printable(text: str) -> str:
-    """Names and answers can hold control characters, which a terminal would obey."""
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 class _Libraries(logging.Handler):

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable, Mapping
 
-from collector.common.own_log import printable
+from collector.common.text import printable
 from collector.format.layout import SessionKeys
 from collector.history import catalog, fetching
 from collector.history.summary import summarize

@@ -4,6 +4,8 @@ import logging
 
 import msgspec
 
+from collector.common.text import counted
+
 _LOGGED = 10
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,3 @@ class Problems:
         counts = ((self.bad_lines, "bad line"), (self.broken_objects, "broken object"))
         parts = [counted(count, noun) for count, noun in counts if count]
         return f"Skipped {' and '.join(parts)}." if parts else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

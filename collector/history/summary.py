@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
+from collector.common.text import counted
 from collector.format import layout, manifest
 from collector.format.manifest import Manifest
 from collector.history import fetching
-from collector.history.problems import counted
 from collector.history.values import BAD_JSON, Json, json_object
 from collector.stores.base import Store, StoreError
 

@@ -54,10 +54,6 @@ def to_ns(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
-def format_time(ns: int) -> str:
-    return f"{to_datetime(ns):%Y-%m-%dT%H:%M:%S}.{ns % 10**9:09d}Z"
-
-
 def snake_keys(value: Any) -> Any:
     """A pushed message with the keys that the state API gives it."""
     if isinstance(value, list):

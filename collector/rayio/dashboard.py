@@ -7,7 +7,8 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from collector.common import own_log
+from collector.common.secrets import keep_secret
+from collector.common.text import byte_size
 from collector.settings import Settings
 
 K8S_TOKEN_PATH = Path("/var/run/secrets/ray.io/serviceaccount/token")
@@ -77,7 +78,7 @@ class RayClient:
             async for piece in response.content.iter_any():
                 body += piece
                 if len(body) > limit:
-                    raise FetchError(f"the answer is over {own_log.size(limit)}", status=413)
+                    raise FetchError(f"the answer is over {byte_size(limit)}", status=413)
             return bytes(body)
 
     def _token(self) -> str:
@@ -100,5 +101,5 @@ class RayClient:
             # Where Ray keeps the token that it makes for a local cluster.
             with contextlib.suppress(OSError, RuntimeError):
                 token = (Path.home() / ".ray/auth_token").read_text().strip()
-        own_log.keep_secret(token)
+        keep_secret(token)
         return token

@@ -6,9 +6,8 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
-from collector.common.own_log import printable
+from collector.common.text import counted, printable
 from collector.history import listing
-from collector.history.problems import counted
 from collector.history.session import Session
 from collector.replay.routing import LIBRARY, number
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import structlog
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from collector.format.manifest import Loss
 
 LOSS_KINDS = (
@@ -73,7 +73,7 @@ class Ledger:
             add_loss(losses, Loss(kind, what, now, now, 1, size))
         logger = structlog.get_logger()
         (logger.warning if kind == _HARMLESS else logger.error)(
-            "data_lost", kind=kind, what=what, size=own_log.size(size) if size else None, hint=hint
+            "data_lost", kind=kind, what=what, size=byte_size(size) if size else None, hint=hint
         )
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
 
 import tenacity
 
+from collector.common.secrets import safe_message
 from collector.settings import SettingsError
 from collector.settings.values import is_http_address
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
@@ -20,10 +20,6 @@ CLEANUP_SECONDS = 2.0
 RETRY_SECONDS = 0.2
 BUSY_HINT = "the store is overloaded or failing; check its health"
 _ATTEMPTS = 4
-_SECRET_NAME = re.compile(r"(?:AWS|AZURE|ALIBABA|OSS).*(?:SECRET|TOKEN|KEY|KEY_ID|PASSWORD)$")
-_SECRET_TEXT = re.compile(
-    r"(?i)(?:(?<=sig=)|(?<=token=))[^&\s'\"]+|(?<=://)[^/\s@]+(?=@)|eyJ[\w-]{8,}[\w.-]*"
-)
 
 
 class Retryable(StoreError):
@@ -52,7 +48,7 @@ def is_retryable(status: int) -> bool:
 
 
 def no_credentials(error: Exception, op: str, hint: str) -> BadCredentials:
-    reason = scrub(error) or type(error).__name__
+    reason = safe_message(error) or type(error).__name__
     return BadCredentials(f"no credentials: {reason}", op=op, hint=hint)
 
 
@@ -114,7 +110,9 @@ def understood(op: str, hint: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, SyntaxError) as error:
-        raise StoreError(f"unexpected answer: {scrub(repr(error))}", op=op, hint=hint) from None
+        raise StoreError(
+            f"unexpected answer: {safe_message(repr(error))}", op=op, hint=hint
+        ) from None
 
 
 @contextlib.contextmanager
@@ -143,15 +141,6 @@ def if_allowed() -> Iterator[None]:
 
 def spans(start: int, end: int, size: int) -> list[tuple[int, int]]:
     return [(offset, min(offset + size, end)) for offset in range(start, end, size)]
-
-
-def scrub(text: object) -> str:
-    """One short line of what a server or a library said, less any credential that it echoes."""
-    line = str(text)
-    for name, value in os.environ.items():
-        if len(value.strip()) >= 8 and _SECRET_NAME.match(name):
-            line = line.replace(value.strip(), "***")
-    return " ".join(_SECRET_TEXT.sub("***", line).split())[:400]
 
 
 def endpoint_url(text: str, variable: str, *, scheme: str = "https") -> str:

@@ -15,8 +15,9 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
+from collector.common.secrets import safe_message
 from collector.stores.base import Body, StoreError
-from collector.stores.remote import Retryable, scrub
+from collector.stores.remote import Retryable
 
 STALL_SECONDS = 25.0
 # The mirror makes up to 32 calls at once, and clean-up must not queue behind them.
@@ -183,7 +184,7 @@ class Transport:
             return StoreError(f"{place} made no progress for {patience:g}s", op=op, hint=self._hint)
         # The text of a ClientResponseError holds the URL, and so any signature in it.
         said = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-        message = f"{place}: {scrub(said) or type(error).__name__}"
+        message = f"{place}: {safe_message(said) or type(error).__name__}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             hint = "name a file with the server's certificate authority in SSL_CERT_FILE"
             return StoreError(message, op=op, hint=hint)

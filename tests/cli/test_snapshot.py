@@ -152,7 +152,7 @@ def test_a_store_that_keeps_failing_is_given_up(root, snapshot, s3, bucket):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_answer_names_what_it_lacks(tmp_path, root, s3, bucket, number):
+def test_an_interrupted_snapshot_names_what_it_lacks(tmp_path, root, s3, bucket, number):
     FakeSession(root).write("slow.log", b"text")
     (tmp_path / "tmp").mkdir()
     with FaultProxy(s3.port) as proxy:

@@ -5,6 +5,8 @@ import pytest
 import structlog
 
 from collector.common import own_log
+from collector.common.secrets import keep_secrets
+from collector.common.text import byte_size
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +33,7 @@ def test_repeats_are_folded_and_counted():
 def test_logfmt_is_one_line_whatever_a_value_holds(capsys):
     own_log.configure("info", None)
     structlog.get_logger().debug("hidden")
-    structlog.get_logger().info("seen", path="a\nb \x1b[31m\udcff", size=own_log.size(13_000_000))
+    structlog.get_logger().info("seen", path="a\nb \x1b[31m\udcff", size=byte_size(13_000_000))
     [line] = capsys.readouterr().err.splitlines()
     assert line.isprintable()
     assert " level=info event=seen path=" in line
@@ -39,9 +41,7 @@ def test_logfmt_is_one_line_whatever_a_value_holds(capsys):
 
 
 def test_no_credential_is_logged(capsys):
-    own_log.keep_secrets(
-        {"AWS_SECRET_ACCESS_KEY": "from-the-environment", "S3_BUCKET": "my-bucket"}
-    )
+    keep_secrets({"AWS_SECRET_ACCESS_KEY": "from-the-environment", "S3_BUCKET": "my-bucket"})
     own_log.configure("info", "json")
     text = (
         "my-bucket from-the-environment http://user:pw1@host/?X-Amz-Signature=pw2&sig=pw3"

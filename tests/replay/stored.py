@@ -6,8 +6,8 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from collector.common.text import rfc3339
 from collector.format import layout, manifest
-from collector.history.values import format_time
 from collector.rayio.export_records import Translator
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -122,7 +122,7 @@ def ns(seconds):
 
 
 def at(seconds):
-    return format_time(ns(seconds))
+    return rfc3339(ns(seconds))
 
 
 def task_id(number, actor="ff" * 12 + JOB):

@@ -4,31 +4,23 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
-from isal import isal_zlib
 
 from collector.history.index.schema import Event
+from collector.history.unpacking import BrokenObject, sliced, unpacked
 from collector.history.values import BAD_JSON
 from collector.rayio.events.casing import to_camel
 
-# A block's events fit in memory that Python keeps. With 512 KiB, loading took twice as long.
-_BLOCK_BYTES = 64 * 2**10
 _BLOCK_EVENTS = 500
 _MAX_LINE_BYTES = 128 * 2**20
 _MAX_ARRAY_BYTES = 2**30
-_GZIP = b"\x1f\x8b"
-_GZIP_WINDOW = 31
 
 # Not strict, because Ray writes 64-bit integers as strings.
 _DECODER = msgspec.json.Decoder(Event, strict=False)
 
 
-class BrokenObject(Exception):
-    """The rest of the object cannot be read."""
-
-
 def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
     """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop."""
-    pieces = _inflated(data) if data.startswith(_GZIP) else _sliced(data)
+    pieces = unpacked(data)
     first = next((piece for piece in pieces if piece.strip()), b"")
     pieces = itertools.chain([first], pieces)
     if first.lstrip().startswith(b"["):
@@ -39,7 +31,7 @@ def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
             # It may as well be JSON lines, of which the first is bad.
             if b"\n{" not in whole:
                 raise BrokenObject("the JSON array is cut short or malformed") from None
-            pieces = _sliced(whole)
+            pieces = sliced(whole)
         else:
             for start in range(0, len(items), _BLOCK_EVENTS):
                 yield [_decode(item) for item in items[start : start + _BLOCK_EVENTS]]
@@ -65,30 +57,6 @@ def _decode(line: bytes | msgspec.Raw) -> Event | None:
         return msgspec.convert(to_camel(msgspec.json.decode(line)), Event, strict=False)
     except BAD_JSON:
         return None
-
-
-def _sliced(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + _BLOCK_BYTES] for start in range(0, len(data), _BLOCK_BYTES))
-
-
-def _inflated(data: bytes) -> Iterator[bytes]:
-    """All gzip members, in bounded pieces. What comes before damage is still given."""
-    member = None
-    try:
-        for rest in _sliced(data):
-            piece = b""
-            while rest or piece:
-                member = member or isal_zlib.decompressobj(_GZIP_WINDOW)
-                yield (piece := member.decompress(rest, _BLOCK_BYTES))
-                if member.eof:
-                    rest, piece = member.unused_data, b""
-                    member = None
-                else:
-                    rest = member.unconsumed_tail
-    except isal_zlib.error as error:  # type: ignore[misc]  # its stub has the wrong type
-        raise BrokenObject(f"the gzip data is damaged ({error})") from None
-    if member is not None:
-        raise BrokenObject("the gzip data is cut short")
 
 
 def _joined(pieces: Iterable[bytes]) -> bytes:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from collector.format import layout
 from collector.history import fetching
-from collector.history.index.decoding import BrokenObject, decode_object
+from collector.history.index.decoding import decode_object
 from collector.history.index.history import History
 from collector.history.problems import Problems
 from collector.history.progress import Progress
+from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry, NotFound, Store, StoreError
 
 # After this many failures in a row it is the store that is broken, and not some objects.

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from collector.common.own_log import printable
+from collector.common.text import printable
 from collector.history.metrics import display
 from collector.history.metrics.rllib import COMPONENTS, Run, Step
 from collector.history.metrics.tabular import csv_row

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
-from collector.common.own_log import printable
+from collector.common.text import printable
 from collector.history.metrics import display
 from collector.history.metrics.series import Curve, Metrics, Series
 

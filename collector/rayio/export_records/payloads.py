@@ -1,9 +1,9 @@
 """The payload of each pushed event, built from one record."""
 
 import base64
-import time
 from typing import Any
 
+from collector.common.text import rfc3339
 from collector.rayio.export_records.records import (
     Actor,
     Job,
@@ -38,11 +38,6 @@ _TASK_STATES = dict(
     )
 )
 _NIL_PLACEMENT_GROUP = "/" * 24
-
-
-def rfc3339(ns: int) -> str:
-    seconds, fraction = divmod(ns, 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{fraction:09d}Z"
 
 
 def task_definition(task: Task, name: str = "", module: str = "") -> Payload:

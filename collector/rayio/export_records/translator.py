@@ -14,6 +14,7 @@ from typing import Protocol
 
 import msgspec
 
+from collector.common.text import rfc3339
 from collector.rayio.export_records import payloads, records
 from collector.rayio.export_records.lru import LruBytes
 from collector.rayio.export_records.payloads import Payload
@@ -164,7 +165,7 @@ class Translator:
             "eventId": base64.b64encode(digest).decode(),
             "sourceType": "CORE_WORKER" if isinstance(record, records.TaskRecord) else "GCS",
             "eventType": kind,
-            "timestamp": payloads.rfc3339(record.timestamp * 10**9 + ns),
+            "timestamp": rfc3339(record.timestamp * 10**9 + ns),
             "severity": "INFO",
             "message": "",
             "sessionName": self._session,

@@ -2,9 +2,10 @@
 
 import msgspec
 
+from collector.common.text import rfc3339
 from collector.history.nodes import Node
 from collector.history.tables import row_table
-from collector.history.values import Json, format_time
+from collector.history.values import Json
 
 NODES = row_table(
     "node_id node_ip is_head_node state state_message node_name resources_total labels"
@@ -54,8 +55,7 @@ def for_ui(node: Node, at: int | None, measured: Json) -> Json:
             "ip": node.ip,
             "raylet": _raylet(node, stored.get("raylet", {})),
             "stateTransitions": [
-                msgspec.to_builtins(step) | {"timestamp": format_time(ns)}
-                for ns, step in node.steps
+                msgspec.to_builtins(step) | {"timestamp": rfc3339(ns)} for ns, step in node.steps
             ],
         }
     )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from collector.sidecar.daemon.loops import survive
 from collector.sidecar.daemon.parts import Parts
 from collector.sidecar.ledger import is_whole
@@ -56,7 +56,7 @@ def _verdict(parts: Parts, unsent: list[tuple[str, int]]) -> bool:
         "stopped",
         state="incomplete",
         unsent_objects=len(unsent) or None,
-        unsent=own_log.size(sum(size for _, size in unsent)) if unsent else None,
+        unsent=byte_size(sum(size for _, size in unsent)) if unsent else None,
         largest=", ".join(key for key, _ in unsent[:_NAMED]),
         lost=", ".join(f"{loss.kind} {loss.what}" for loss in losses[:_NAMED]),
         hint="see the errors above; a collector on the same volume sends what is unsent",

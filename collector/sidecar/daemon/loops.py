@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from collector.sidecar.daemon.parts import Parts
 
 _SUMMARY_SECONDS = 60
@@ -69,11 +69,11 @@ async def summarise(parts: Parts) -> None:
             "summary",
             events=new["events_accepted"],
             rejected=new["events_rejected"],
-            logs_sent=own_log.size(new["log_bytes_sent"]),
+            logs_sent=byte_size(new["log_bytes_sent"]),
             snapshots=new["snapshots"],
             store_errors=new["store_errors"],
             poll_errors=new["poll_errors"],
-            unsent=own_log.size(parts.unsent),
+            unsent=byte_size(parts.unsent),
             lag=f"{parts.lag:.0f}s",
             over_budget=parts.mirror.budget.binds or None,
         )

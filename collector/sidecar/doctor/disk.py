@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from collector.rayio.session_folder import SessionFolder
 from collector.settings import Settings
 from collector.sidecar.doctor.finding import NO_SESSION, Finding
@@ -55,10 +55,10 @@ def spool(settings: Settings) -> Finding:
     if free < settings.event_max_disk_mb * 2**20:
         return Finding(
             "warn",
-            f"{folder} has {own_log.size(free)} free, less than RAY_COLLECTOR_EVENT_MAX_DISK_MB; "
+            f"{folder} has {byte_size(free)} free, less than RAY_COLLECTOR_EVENT_MAX_DISK_MB; "
             "in an outage it would fill up",
         )
-    return Finding("ok", f"{folder} is writable, with {own_log.size(free)} free")
+    return Finding("ok", f"{folder} is writable, with {byte_size(free)} free")
 
 
 def identity(settings: Settings, session: SessionFolder | None) -> Finding:

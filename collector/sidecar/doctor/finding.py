@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from collector.common import own_log
+from collector.common.secrets import scrub
+from collector.common.text import printable
 
 Verdict = Literal["ok", "skip", "warn", "FAIL"]
 
@@ -16,7 +17,7 @@ class Finding:
     text: str
 
     def line(self, check: str) -> str:
-        return f"{self.verdict:<6}{check:<11}{own_log.printable(own_log.scrub(self.text))}"
+        return f"{self.verdict:<6}{check:<11}{printable(scrub(self.text))}"
 
 
 NO_SESSION = Finding("skip", "there is no session to check")

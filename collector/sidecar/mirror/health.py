@@ -5,6 +5,7 @@ import random
 import structlog
 
 from collector.common import own_log
+from collector.common.text import byte_size
 from collector.stores.base import Refused, StoreError
 
 _FAILURES_IN_AN_OUTAGE = 3
@@ -49,6 +50,6 @@ class Health:
             op=error.op,
             key=key if refused else None,
             error=error,
-            unsent=own_log.size(unsent),
+            unsent=byte_size(unsent),
             hint=f"{error.hint or 'check the store'}; data is kept on disk and sent later",
         )

@@ -7,7 +7,7 @@ import ipaddress
 import structlog
 from aiohttp import web
 
-from collector.common import own_log
+from collector.common.text import byte_size
 from collector.rayio.events.batch import MAX_BYTES, BadBatch, BatchTooLarge
 from collector.sidecar.intake import Intake
 from collector.sidecar.ledger import Ledger
@@ -79,7 +79,7 @@ async def _read(request: web.Request) -> bytes | bytearray:
 
 
 def _too_large() -> BatchTooLarge:
-    return BatchTooLarge(f"the body is over {own_log.size(MAX_BYTES)}")
+    return BatchTooLarge(f"the body is over {byte_size(MAX_BYTES)}")
 
 
 def _is_loopback(peer: str | None) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 
 from collector.common import own_log
+from collector.common.text import byte_size
 from collector.format import layout
 from collector.rayio.session_folder import SessionFolders
 from collector.settings import Settings
@@ -120,7 +121,7 @@ class Spool:
         if self.unsent >= self.limit:
             structlog.get_logger().error(
                 "spool_full",
-                unsent=own_log.size(self.unsent),
+                unsent=byte_size(self.unsent),
                 hint="mend the store or raise RAY_COLLECTOR_EVENT_MAX_DISK_MB; "
                 "Ray holds 100,000 events meanwhile",
             )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from email.utils import formatdate
 from urllib.parse import quote, urlencode
 
+from collector.common.secrets import safe_message
 from collector.stores.azure.account import Account
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 from collector.stores.identity import Bearer
@@ -15,7 +16,6 @@ from collector.stores.remote import (
     Retryable,
     Unsupported,
     is_retryable,
-    scrub,
 )
 from collector.stores.transport import Response, Slice, Transport
 
@@ -68,7 +68,7 @@ class Api:
         said = re.search(r"<Message>([^<\n]*)", response.body.decode(errors="replace"))
         kind, hint = self._classify(op, response.status, code)
         message = f"{code or response.status}: {said[1] if said else 'no details'}"
-        raise kind(scrub(message), op=op, hint=hint)
+        raise kind(safe_message(message), op=op, hint=hint)
 
     async def close(self) -> None:
         await self._transport.close()

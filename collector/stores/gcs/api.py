@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from collector.common.secrets import safe_message
 from collector.stores import transport
 from collector.stores.base import Conflict, Denied, NotFound, Refused, Stored, StoreError
 from collector.stores.identity import Bearer, Token, in_background
@@ -20,7 +21,6 @@ from collector.stores.remote import (
     Retryable,
     Unsupported,
     is_retryable,
-    scrub,
     understood,
 )
 from collector.stores.transport import Response, Slice, Transport
@@ -89,7 +89,7 @@ class Api:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             said = str(json.loads(said)["error"]["message"])
         kind, hint = self._classify(op, method, response.status, said)
-        raise kind(scrub(f"{response.status}: {said}"), op=op, hint=hint)
+        raise kind(safe_message(f"{response.status}: {said}"), op=op, hint=hint)
 
     async def close(self) -> None:
         await self._transport.close()

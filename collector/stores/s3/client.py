@@ -16,9 +16,10 @@ from botocore.awsrequest import AWSPreparedRequest
 from botocore.exceptions import ClientError
 from botocore.loaders import create_loader
 
+from collector.common.secrets import safe_message
 from collector.stores import transport
 from collector.stores.base import StoreError
-from collector.stores.remote import BadCredentials, no_credentials, scrub
+from collector.stores.remote import BadCredentials, no_credentials
 from collector.stores.s3.errors import NeedsDigest, explain
 from collector.stores.s3.login import Login, log_in
 from collector.stores.s3.shortcut import Shortcut
@@ -148,7 +149,7 @@ class Client:
         if not exchange.sent:
             return no_credentials(error, exchange.op, self._target.credentials_hint)
         if not isinstance(error, ClientError):
-            message = f"not an S3 answer: {scrub(error)}"
+            message = f"not an S3 answer: {safe_message(error)}"
             return StoreError(message, op=exchange.op, hint=self._target.address_hint)
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         said = error.response.get("Error", {})

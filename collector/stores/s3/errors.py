@@ -1,5 +1,6 @@
 """Turns S3's error codes into the contract's errors, with hints."""
 
+from collector.common.secrets import safe_message
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 from collector.stores.remote import (
     BUSY_HINT,
@@ -8,7 +9,6 @@ from collector.stores.remote import (
     Retryable,
     Unsupported,
     is_retryable,
-    scrub,
 )
 from collector.stores.s3.target import Target
 
@@ -64,7 +64,7 @@ def explain(target: Target, op: str, status: int, code: str, said: str) -> Store
         hint = "grant kms:GenerateDataKey and kms:Decrypt on the bucket's key"
     if status == 400 and "content-md5" in said.lower() and code != "BadDigest":
         kind = NeedsDigest
-    return kind(scrub(f"{code or status}: {said}"), op=op, hint=hint)
+    return kind(safe_message(f"{code or status}: {said}"), op=op, hint=hint)
 
 
 def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[StoreError], str]:
