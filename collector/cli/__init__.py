@@ -8,12 +8,14 @@ _OBJECTS_PER_COLLECTION = 50_000
 
 
 def main() -> int:
-    # At Python's default of 700, looking for cycles takes much of a start and of a replay.
+    # At Python's default threshold of 700 objects, the garbage collector takes a large share
+    # of the time that it takes to start, and to load a session.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     argv = sys.argv[1:]
     name = argv.pop(0) if argv and not argv[0].startswith("-") else None
     if name is None:
-        # Imports take seconds at 200m CPU, and as process 1 we would miss a signal meanwhile.
+        # The daemon's imports take seconds at 200m CPU. Process 1 of a container drops signals
+        # that it has no handler for, so they are held back until the daemon has installed its own.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
     from collector.cli.dispatch import dispatch
 

@@ -1,4 +1,4 @@
-"""Runs a command, and turns its expected failures into one line and a status."""
+"""Runs a command, and turns its expected failures into a one-line message and an exit status."""
 
 import importlib
 import os
@@ -24,7 +24,8 @@ def dispatch(name: str | None, argv: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it exits.
+        # The reader closed the pipe, as `head` does. Standard output now goes to /dev/null,
+        # because Python flushes it on exit and would print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

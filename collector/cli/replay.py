@@ -17,7 +17,7 @@ from collector.replay.app import create_app, is_loopback
 from collector.stores.base import Store, StoreError
 
 DEFAULT_PORT = 8266
-_GOODBYE_SECONDS = 2
+_SHUTDOWN_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +52,12 @@ async def _serve(options: argparse.Namespace) -> None:
         build, loopback = ui.find_build(), is_loopback(options.host)
         app = create_app(store, ui_build=build, loopback=loopback)
         runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=_GOODBYE_SECONDS, handler_cancellation=True
+            app, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS, handler_cancellation=True
         )
         await runner.setup()
         try:
             url = await _listen(runner, options.host, options.port)
-            await _greet(store, url, loopback=loopback)
+            await _announce(store, url, loopback=loopback)
             if build is None:
                 log.warning("serving only the API: `pip install '.[ui]'` adds Ray's web UI")
             await asyncio.Event().wait()
@@ -77,11 +77,12 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
 
 
-async def _greet(store: Store, url: str, *, loopback: bool) -> None:
+async def _announce(store: Store, url: str, *, loopback: bool) -> None:
     try:
         addresses = list(catalog.addresses(await catalog.list_sessions(store)).values())
     except StoreError as error:
-        # At a desk this is a mistake to mend now. A Deployment should outlast its store's bad day.
+        # On a laptop this is usually a wrong setting, so we exit with the error. A shared server
+        # keeps running, because it should survive an outage of its store.
         if loopback or isinstance(error, catalog.CatalogError):
             raise
         log.warning("cannot list the sessions yet: %s; %s", error, error.hint)

@@ -1,4 +1,4 @@
-"""Puts the routes together, behind the checks that all of them need."""
+"""Builds the replay server from its routes, with the Host check and error handling they share."""
 
 import ipaddress
 import logging
@@ -30,7 +30,7 @@ _STATUSES: tuple[tuple[type[Exception], int], ...] = (
 
 
 def create_app(store: Store, *, ui_build: Path | None, loopback: bool) -> web.Application:
-    """`loopback` says that the server listens there only, and so knows its own names."""
+    """With `loopback`, requests are refused unless their Host header names this machine."""
     checks = [_local_hosts_only] if loopback else []
     app = web.Application(middlewares=[*checks, _explain_errors])
     app[LIBRARY], app[ui.FILES] = Library(store), ui.list_files(ui_build)
@@ -54,7 +54,8 @@ def is_loopback(host: str) -> bool:
 
 @web.middleware
 async def _local_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # A web page whose name is made to resolve to 127.0.0.1 could otherwise read every log.
+    # This stops DNS rebinding: a web page whose own host name is made to resolve to 127.0.0.1
+    # could otherwise read every log through the user's browser.
     found = _HOST.fullmatch(request.headers.get("Host", "localhost"))
     if not found or not is_loopback(found[1] or found[2]):
         return failure(403, "this server answers only to localhost; see --host")
@@ -79,7 +80,8 @@ async def _health(request: web.Request) -> web.Response:
 
 
 async def _add_slash(request: web.Request) -> web.Response:
-    # The UI's links are relative. So is this one, which keeps it on this server.
+    # Ray's UI uses relative links, which need the trailing slash. The redirect is relative too,
+    # so that it works below a proxy's path prefix and cannot lead to another host.
     raise web.HTTPFound(f"./{request.rel_url.raw_name}/")
 
 

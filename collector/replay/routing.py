@@ -20,7 +20,8 @@ from collector.stores.base import StoreError
 
 LIBRARY = web.AppKey("library", Library)
 SESSION = "/{namespace}/{cluster}/{session}/"
-ROWS = msgspec.Raw(b"\0")  # No JSON holds this byte.
+# Marks where `wrapped_rows` puts its list. Valid JSON never contains this byte.
+ROWS = msgspec.Raw(b"\0")
 _ROWS_AT_A_TIME = 200
 
 Handler = Callable[[web.Request, Session], Awaitable[web.StreamResponse]]
@@ -81,7 +82,7 @@ def wrapped(message: str = "", /, **data: Any) -> web.Response:
 async def wrapped_rows(
     request: web.Request, rows: Iterator[Any], **data: Any
 ) -> web.StreamResponse:
-    """The same, with a long list in place of `ROWS`. Only a few of its rows exist at a time."""
+    """Like `wrapped`, with `rows` streamed in place of `ROWS` so that memory stays small."""
 
     async def pieces() -> AsyncIterator[bytes]:
         opening, closing = msgspec.json.encode(_envelope("", data)).split(bytes(ROWS))
@@ -112,7 +113,7 @@ async def streamed(
         simple = re.sub(r"[^A-Za-z0-9._-]", "_", download)
         exact = "" if simple == download else f"; filename*=UTF-8''{quote(download, '')}"
         response.headers["Content-Disposition"] = f'attachment; filename="{simple}"{exact}'
-    # A store that fails at once can still get a status of its own.
+    # Read before sending the headers, so that a store that fails at once gives an error status.
     first = await anext(pieces, b"")
     try:
         await response.prepare(request)
@@ -122,9 +123,10 @@ async def streamed(
                 await response.write(piece)
         await response.write_eof()
     except ConnectionError:
-        pass  # The client has left.
+        pass  # The client disconnected.
     except StoreError:
-        # Too late for a status. Only a broken connection tells that the body is not whole.
+        # Status 200 is already sent. Breaking the connection is the only way left to tell the
+        # client that the body is incomplete.
         if request.transport:
             request.transport.abort()
         raise
@@ -148,7 +150,7 @@ def raw_id(name: str, text: str) -> bytes:
 def moment(request: web.Request) -> int | None:
     if "at" not in request.query:
         return None
-    # The plus of an offset arrives as a space unless it was escaped.
+    # In a query string, the unescaped plus sign of an offset such as +02:00 arrives as a space.
     text = re.sub(r" (?=\d\d:\d\d$)", "+", request.query["at"])
     try:
         return parse_time(text)

@@ -1,4 +1,4 @@
-"""Addresses, errors, snapshots, pages and the cache."""
+"""Addresses, errors, stored answers, pages and the cache."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -87,7 +87,7 @@ async def test_a_foreign_host_is_refused_on_loopback_only(stored, host, status):
         await viewer.get("api/jobs/", headers={"Host": host})
 
 
-async def test_snapshots_in_any_query_order(stored):
+async def test_stored_answers_in_any_query_order(stored):
     uri = "/api/v0/objects?limit=5&filter_keys=a&filter_keys=b&path=x/y"
     stored.answer(uri, {"found": 1})
     stored.answer("/api/gcs_healthz", b"<b>success</b>")
@@ -104,7 +104,7 @@ async def test_snapshots_in_any_query_order(stored):
         assert await viewer.rows("api/v0/placement_groups?limit=1&detail=1") == groups[:1]
 
 
-async def test_snapshots_that_are_missing_or_broken_get_the_empty_shape(stored):
+async def test_stored_answers_that_are_missing_or_broken_get_the_empty_shape(stored):
     broken = stored.answer(endpoints.SERVE, b'{"applications": {"cut')
     async with viewing(stored) as viewer:
         assert (await viewer.json("api/serve/applications/"))["applications"] == {}
