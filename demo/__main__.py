@@ -19,7 +19,7 @@ from demo.processes import STOP_SIGNALS, Children, Failed, free_ports
 BIN = Path(sys.executable).parent
 STORE = Path("ray-history")
 _AGENT = "RAY_DASHBOARD_AGGREGATOR_AGENT_"
-_PATIENCE_SECONDS = 300
+_STEP_TIMEOUT_SECONDS = 300
 
 
 class Demo:
@@ -29,7 +29,8 @@ class Demo:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._gcs, self._web, self._events, *self._other_ports = free_ports(5)
         self._token = secrets.token_hex(16)
-        # None of the caller's Ray or store variables: the demo must stay on this machine.
+        # The caller's Ray and store variables are left out, so that the demo cannot reach a
+        # real cluster or bucket.
         self._env = {
             **{name: os.environ[name] for name in ("HOME", "LANG") if name in os.environ},
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -46,14 +47,15 @@ class Demo:
         self._start_ray()
         self._step("Starting Ray and the collector", self._ray_is_up)
         session = (self._root / "session_latest").readlink().name
-        # Submitted, so that its driver has Ray's variables, and a log in the session.
+        # A submitted job inherits the variables that turn on Ray's events, and Ray writes its
+        # output into the session folder. A driver that is started by hand has neither.
         submit = ["job", "submit", f"--address=http://127.0.0.1:{self._web}", "--"]
         command: list[str | Path] = [BIN / "ray", *submit, "python", "-m", "demo.workload"]
         job = self._children.start("workload", command, self._env)
         self._step("Running tasks, an actor, Ray Data and Serve", lambda: job.poll() is not None)
         if job.returncode:
             raise self._children.failure("workload", "failed")
-        # Ray's dashboard leaves at once on SIGTERM, so a poll and a scrape must come before it.
+        # Ray's dashboard exits at once on SIGTERM, so wait for one more poll and scrape first.
         later = time.monotonic() + 5
         self._step("Letting the last reports arrive", lambda: time.monotonic() > later)
         stopping, self._running = self._running, {}
@@ -119,12 +121,12 @@ class Demo:
         print(f"{title} ", end="", flush=True)
         started = time.monotonic()
         while not is_done():
-            self._children.look()
+            self._children.track()
             for name, process in self._running.items():
                 if process.poll() is not None:
                     raise self._children.failure(name, "exited")
-            if time.monotonic() - started > _PATIENCE_SECONDS:
-                raise Failed(f"this step took over {_PATIENCE_SECONDS} s")
+            if time.monotonic() - started > _STEP_TIMEOUT_SECONDS:
+                raise Failed(f"this step took over {_STEP_TIMEOUT_SECONDS} s")
             print(".", end="", flush=True)
             time.sleep(1)
         print(f" {time.monotonic() - started:.0f} s", flush=True)
@@ -150,7 +152,7 @@ def main() -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
-        # In /tmp, because Ray's socket paths leave no room for a long TMPDIR.
+        # Ray puts Unix sockets in this folder, and a long TMPDIR would make their paths too long.
         with (
             tempfile.TemporaryDirectory(prefix="demo", dir="/tmp") as root,
             Children(Path(root)) as children,

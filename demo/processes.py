@@ -1,4 +1,4 @@
-"""The demo's child processes, none of which outlives it."""
+"""Starts the demo's child processes, and kills all that are left when the demo ends."""
 
 import contextlib
 import signal
@@ -38,9 +38,9 @@ class Children:
             signal.signal(number, signal.SIG_IGN)
         self._seen.update(psutil.Process().children(recursive=True))
         while alive := self._alive():
-            # Stopped first, so that none can start another between the listing and the kill.
+            # Pause them first, so that none can start a child between the listing and the kill.
             self._signal(alive, signal.SIGSTOP)
-            self.look()
+            self.track()
             self._signal(self._alive(), signal.SIGKILL)
             psutil.wait_procs(alive, timeout=0.2)
 
@@ -58,8 +58,8 @@ class Children:
                 start_new_session=True,
             )
 
-    def look(self) -> None:
-        """Remember every descendant, as Ray's outlive their parents."""
+    def track(self) -> None:
+        """Remember every descendant now, since one cannot be found after its parent has exited."""
         for parent in [psutil.Process(), *self._alive()]:
             with contextlib.suppress(psutil.Error):
                 self._seen.update(parent.children(recursive=parent not in self._seen))
