@@ -23,7 +23,8 @@ async def list_sessions(store: Store) -> list[SessionKeys]:
         if keys := layout.parse_marker(entry.key):
             start = layout.session_start(keys.name)
             started[keys] = start.timestamp() if start else entry.modified
-    # To a writer a missing folder is an empty store. To a reader it is a typing mistake.
+    # The local store lists a missing folder as empty, because the daemon will create it.
+    # Someone who wants to read from a missing folder has probably mistyped its name.
     if not started and os.path.isabs(store.location) and not os.path.isdir(store.location):
         raise CatalogError(
             f"there is no folder {store.location}",
@@ -66,7 +67,7 @@ def short_address(keys: SessionKeys) -> str:
 
 
 def owned_address(keys: SessionKeys) -> str:
-    """An address that no other session has: Kubernetes names hold no underscore."""
+    """The address with the owner in it. It is unique, as no Kubernetes name has an underscore."""
     cluster = keys.cluster
     owned = "_".join(part for part in (cluster.kind, cluster.owner_name, cluster.name) if part)
     return f"{cluster.namespace}/{owned}/{keys.name}"

@@ -1,4 +1,8 @@
-"""Jobs. No one source has them whole, and the last poll may come before a job's end."""
+"""A session's jobs, merged from every source that mentions them.
+
+No single source is enough: the dashboard's last answer can be older than a job's end, and events
+and export files are there only if the cluster turned them on.
+"""
 
 import re
 from collections import defaultdict
@@ -23,7 +27,7 @@ _COMPLETED = re.compile(r"Completed a ray job (.+) with a status (SUCCEEDED|FAIL
 
 
 class Job(msgspec.Struct):
-    """What one source knows of a job; None is for what it doesn't."""
+    """What one source reports about a job. A field is None if that source does not have it."""
 
     type: str = "SUBMISSION"
     job_id: str | None = None
@@ -49,7 +53,7 @@ class Job(msgspec.Struct):
 async def list_jobs(session: Session) -> list[Json]:
     history, summary = await session.history(), await session.summary()
     addresses = nodes.addresses(await nodes.list_nodes(session))
-    # Of two reports that are equally far along, the later in this list wins.
+    # When two reports show the same stage of a job, the later one in this list wins.
     reports = [
         *_completions(await log_records.cluster_events(session)),
         *(_driver(job, life, addresses) for job, life in sorted(history.drivers.items())),
@@ -79,7 +83,7 @@ async def find_job(session: Session, name: str) -> Json:
 
 def _merged(reports: list[Job]) -> Job:
     # A submission id can be deleted and used again, and Ray shows only its last use.
-    # Cluster events have whole seconds.
+    # The start is rounded down because cluster events are dated in whole seconds.
     started = max(report.start_time or 0 for report in reports) // 1000 * 1000
     current = [each for each in reports if not each.end_time or each.end_time >= started]
     job = Job(status="RUNNING", entrypoint="")
@@ -136,7 +140,7 @@ def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
         runtime_env=env or None,
     )
     if report.submission_id:
-        # A driver's exit doesn't tell how the submission ended.
+        # The driver's exit says nothing about whether the submission succeeded, so set no status.
         report.driver_node_id = node
         return report
     return msgspec.structs.replace(

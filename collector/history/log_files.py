@@ -17,8 +17,9 @@ from collector.stores.base import NotFound
 
 _LOG_FOLDER = re.compile(r"^(/[^/]+)*?/session_[^/]+/logs/")
 _WORKER_LOG = re.compile(r"(?:old/)?worker-([0-9a-f]+)-(?:[0-9a-f]+-)?(\d+)\.(out|err)")
-_CLOCK_TICK = 10**7  # a file's time is this much coarser than an event's
-# The first group whose pattern fits takes the file.
+# A file's modification time can be up to this many nanoseconds earlier than the write itself.
+_CLOCK_TICK = 10**7
+# The groups of Ray's log listing. A file belongs to the first one whose pattern matches it.
 _GROUPS = (
     ("worker_out", "*worker*.out"),
     ("worker_err", "*worker*.err"),
@@ -60,7 +61,7 @@ async def of_file(session: Session, node: str, name: str) -> Extent:
     name = _LOG_FOLDER.sub("", name)
     path = "/".join(_levels(name, "filename"))
     if node in (await session.summary()).nodes:
-        # Ray moves a dead worker's logs, and KubeRay stores them where they were moved to.
+        # Ray moves a dead worker's logs into `old/`, and KubeRay's collector stores them there.
         for place in (path, f"old/{path}"):
             key = session.keys.log(node, place)
             try:
@@ -85,7 +86,7 @@ async def of_process(
 
 
 async def of_actor(session: Session, actor: Actor, suffix: str) -> Extent:
-    """The log of its newest life that left one."""
+    """The log of the actor's newest life (it gets one for each restart) that has a stored log."""
     for life in actor.incarnations:
         node, worker = life.node_id.hex(), life.worker_id.hex()
         try:
@@ -103,7 +104,8 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
         raise Unknown(f"Ray recorded no log position for task {attempt.task_id}{instead}")
     node, name = attempt.node_id, posixpath.basename(file)
     start, end = (getattr(attempt.log, f"std{suffix}_{side}") for side in ("start", "end"))
-    # The worker's own clock, which also dates its files, is best. The owner hears of the end later.
+    # Prefer the end that the worker recorded, because the same clock dates its log files.
+    # The task's owner records the end later, and by another node's clock.
     began, ended = attempt.times.get("RUNNING", 0), attempt.ended or math.inf
     if (worker_end := attempt.worker_end()) is not None:
         ended = min(ended, worker_end)

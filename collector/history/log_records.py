@@ -20,7 +20,7 @@ _TAIL_BYTES = 16 * 2**20
 
 
 async def cluster_events(session: Session) -> list[Json]:
-    """Oldest first, each once."""
+    """The events of all nodes, oldest first and without duplicates."""
 
     async def load() -> list[Json]:
         nodes = (await session.summary()).nodes
@@ -38,7 +38,7 @@ def as_row(event: Json) -> Json:
 
 
 def by_job(events: list[Json]) -> dict[str, list[Json]]:
-    """As the UI wants them."""
+    """The events grouped by job id, with the camelCase keys that Ray's UI expects."""
     jobs = defaultdict(list)
     for event in events:
         shown = to_camel({name: value for name, value in event.items() if name != "time"})

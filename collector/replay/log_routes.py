@@ -95,7 +95,8 @@ async def _node(request: web.Request, session: Session) -> str:
     node_id, ip = request.query.get("node_id", "").lower(), request.query.get("node_ip")
     if not node_id and not ip:
         raise BadParameter("give node_id or node_ip")
-    # A node with a folder needs no events, so its logs open while those load.
+    # A node that has a folder in the store is known without reading any events,
+    # so its logs can be opened while the events are still loading.
     if node_id in (await session.summary()).nodes:
         return node_id
     known = await nodes.list_nodes(session)
