@@ -36,7 +36,8 @@ DEFAULT_MATCH = (
 PIECE_BYTES = 256 * 1024
 
 _HEADER = re.compile(rb"# (HELP|TYPE) ([a-zA-Z_:][\w:]*) ?([^\r\n]*)")
-# A value with none of these marks cannot be mistaken for the end of one label and another's start.
+# Matches only labels whose value has no quote, comma or brace. Such a label can be found by a
+# plain text search, with no risk of a match that spans two labels.
 _PLAIN_LABEL = re.compile(r'[{,]([a-zA-Z_]\w*)="([^"\\,{}\n]*)"(?=[,}])', re.ASCII)
 _SUFFIXES = {"histogram": ("_bucket", "_count", "_sum"), "summary": ("", "_count", "_sum")}
 

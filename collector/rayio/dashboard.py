@@ -19,7 +19,7 @@ _AUTH_HINT = (
 
 
 class FetchError(Exception):
-    """`status` is 0 when there was no usable answer."""
+    """A failed request. `status` is the HTTP status, or 0 if no usable answer came."""
 
     def __init__(self, message: str, *, status: int = 0, hint: str = "") -> None:
         super().__init__(message)
@@ -82,7 +82,7 @@ class RayClient:
             return bytes(body)
 
     def _token(self) -> str:
-        """Read afresh each time, because token files rotate."""
+        """Ray's token. Its file is read for every request, because Kubernetes replaces it."""
         settings = self._settings
         if settings.auth_mode == "disabled":
             return ""

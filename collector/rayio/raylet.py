@@ -1,4 +1,4 @@
-"""Whether a session's raylet lives."""
+"""Checks whether a session's raylet is running."""
 
 import socket
 from pathlib import Path
@@ -10,11 +10,12 @@ _LISTENING = "00010000"
 
 
 def probe(session_path: Path) -> RayletState:
-    """`unknown` when there is no socket to judge by."""
+    """The raylet's state, judged by its socket. It is `unknown` if there is no socket."""
     sockets = [e for e in files.children(session_path / "sockets") if e.name.startswith("raylet")]
     if not sockets:
         return "unknown"
-    # The pod's socket table needs no permission, and leaves no line in the raylet's log.
+    # The kernel's socket table is tried first. Unlike connecting, reading it needs no permission
+    # and leaves no line in the raylet's log.
     listening = _listening()
     names = tuple(f"/{session_path.name}/sockets/{entry.name}" for entry in sockets)
     if any(path.endswith(names) for path in listening or ()):

@@ -1,4 +1,4 @@
-"""Who we are: the sessions, nodes and role that Ray's folder tells of."""
+"""Finds the sessions in Ray's temporary folder, and this pod's node id and role in each."""
 
 import contextlib
 import json
@@ -46,7 +46,7 @@ class SessionFolder:
         return nodes[-1] if (nodes := self.nodes) else None
 
     def assume(self, node: str) -> None:
-        """Go by this id until the folder names one."""
+        """Use this node id until the folder names the real one."""
         self._assumed = node
 
     def owner(self, mtime_ns: int) -> str:
@@ -76,7 +76,7 @@ class SessionFolder:
             self.raylet_gone_at = None
         elif self.raylet == "alive":
             self.raylet_gone_at = time.time()
-        # A raylet that was seen and has taken its socket along is gone, too.
+        # A raylet that was seen alive is also gone if its socket has been removed.
         self.raylet = "gone" if self.raylet_gone_at else state
 
     def metrics_port(self) -> int | None:
@@ -108,7 +108,7 @@ class SessionFolders:
         self._stamp: list[int | None] = []
 
     def all(self) -> list[SessionFolder]:
-        """Those that have a folder, old ones included."""
+        """The sessions that have a folder, old ones included."""
         return [session for session in self.known() if session.exists]
 
     def known(self) -> list[SessionFolder]:
@@ -134,7 +134,7 @@ class SessionFolders:
         self.current = self._named[latest] if latest else None
 
     def refresh_if_changed(self) -> None:
-        """Cheap enough for every batch of events."""
+        """Refresh only if a folder has changed. This is cheap enough to call for every batch."""
         paths = [str(self.root)]
         if self.current:
             paths += [str(self.current.path), f"{self.current.logs}/debug_state.txt"]

@@ -1,4 +1,4 @@
-"""The one way into the spool for events, whichever source they come from."""
+"""Checks and redacts the events of every source, and writes them to the spool."""
 
 import time
 from collections.abc import Sequence
@@ -46,9 +46,9 @@ class Intake:
                 self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
                 self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
                 self._ledger.saw_types(lines.types, session=lines.session, node=node)
-                if node is None:  # Others come from files, and may be old.
+                if node is None:  # Events that name a node come from files, and may be old.
                     self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)
-            # One with no usable session belongs with the events that came with it.
+            # A rejected element with no usable session is filed under that of its batch.
             session = good[0].session if good else None
             for rejected in bad:
                 self.reject(rejected.session or session, rejected.data, rejected.reason, node)

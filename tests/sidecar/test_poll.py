@@ -27,7 +27,7 @@ async def cycle(rig, count=1, *, final=False):
         await rig.step(61)
 
 
-def snapshot(rig, uri, session=SESSION):
+def stored(rig, uri, session=SESSION):
     body = rig.contents().get(f"{prefix(session)}fetched_endpoints/{layout.answer_name(uri)}")
     return body and json.loads(body)
 
@@ -55,7 +55,7 @@ async def test_each_answer_is_stored_once_and_redacted(make_head, dashboard):
         "nodes?view=summary",
         "timezone",
     ]
-    assert snapshot(rig, endpoints.NODES) == json.loads(dashboard.answers[endpoints.NODES])
+    assert stored(rig, endpoints.NODES) == json.loads(dashboard.answers[endpoints.NODES])
     assert dashboard.requests.count(TIMEZONE) == 1
     assert dashboard.requests.count(SERVE) == 3
     on_disk = [path.read_bytes() for path in rig.parts.spool.root.rglob("*") if path.is_file()]
@@ -65,7 +65,7 @@ async def test_each_answer_is_stored_once_and_redacted(make_head, dashboard):
 async def test_redaction_can_be_turned_off(make_head):
     rig = make_head(RAY_COLLECTOR_REDACT="false")
     await cycle(rig)
-    assert snapshot(rig, JOBS)[0]["runtime_env"]["env_vars"] == {"DEMO_VALUE": "not-a-secret"}
+    assert stored(rig, JOBS)[0]["runtime_env"]["env_vars"] == {"DEMO_VALUE": "not-a-secret"}
 
 
 async def test_a_worker_asks_nothing(root, make_rig, dashboard):
@@ -88,10 +88,10 @@ async def test_a_worker_asks_nothing(root, make_rig, dashboard):
 async def test_a_failed_answer_replaces_nothing(make_head, dashboard, failure):
     rig = make_head()
     await cycle(rig)
-    good = snapshot(rig, PLACEMENT_GROUPS)
+    good = stored(rig, PLACEMENT_GROUPS)
     dashboard.answers[PLACEMENT_GROUPS] = failure
     await cycle(rig)
-    assert snapshot(rig, PLACEMENT_GROUPS) == good
+    assert stored(rig, PLACEMENT_GROUPS) == good
     assert rig.parts.ledger.totals["poll_errors"] == 1
     assert "/usage_stats_enabled" not in dashboard.requests
 
@@ -153,7 +153,7 @@ async def test_datasets_that_ray_forgets_stay(make_head, dashboard, between):
     await cycle(rig)
     one_job(dashboard, "SUCCEEDED", datasets())
     await cycle(rig)
-    assert snapshot(rig, DATASETS + JOB)["datasets"] == (
+    assert stored(rig, DATASETS + JOB)["datasets"] == (
         datasets("c", "b")["datasets"] + datasets("a", state="RUNNING")["datasets"]
     )
 
@@ -166,7 +166,7 @@ async def test_an_empty_serve_answer_is_believed_until_shutdown(
     await cycle(rig)
     dashboard.answers[SERVE] = {"applications": {}}
     await cycle(rig, final=final)
-    assert list(snapshot(rig, SERVE)["applications"]) == expected
+    assert list(stored(rig, SERVE)["applications"]) == expected
 
 
 async def test_missing_libraries_are_said_once_and_a_cut_list_is_warned_of(make_head, dashboard):
@@ -186,7 +186,7 @@ async def test_missing_libraries_are_said_once_and_a_cut_list_is_warned_of(make_
 async def test_answers_never_land_in_another_session(make_head, dashboard, root):
     rig = make_head()
     await cycle(rig)
-    old_zone, old_jobs = snapshot(rig, TIMEZONE), snapshot(rig, JOBS)
+    old_zone, old_jobs = stored(rig, TIMEZONE), stored(rig, JOBS)
 
     def restart_head():
         FakeSession(root, NEXT_SESSION, OTHER_NODE)
@@ -196,12 +196,12 @@ async def test_answers_never_land_in_another_session(make_head, dashboard, root)
     await cycle(rig)
     dashboard.answers[JOBS] = []
     await cycle(rig)  # The old dashboard still answers.
-    assert snapshot(rig, JOBS, NEXT_SESSION) is None
+    assert stored(rig, JOBS, NEXT_SESSION) is None
     dashboard.answers[VERSION] = {"session_name": NEXT_SESSION}
     dashboard.answers[TIMEZONE] = {"offset": "+09:00"}
     await cycle(rig)
-    assert (snapshot(rig, TIMEZONE), snapshot(rig, JOBS)) == (old_zone, old_jobs)
-    assert snapshot(rig, TIMEZONE, NEXT_SESSION) == {"offset": "+09:00"}
+    assert (stored(rig, TIMEZONE), stored(rig, JOBS)) == (old_zone, old_jobs)
+    assert stored(rig, TIMEZONE, NEXT_SESSION) == {"offset": "+09:00"}
 
 
 async def test_an_answer_outlives_an_outage_and_a_restart(make_head):
@@ -211,7 +211,7 @@ async def test_an_answer_outlives_an_outage_and_a_restart(make_head):
     await rig.crash()
     rig.store.fault = None
     await rig.settle()
-    assert "hello_app" in snapshot(rig, SERVE)["applications"]
+    assert "hello_app" in stored(rig, SERVE)["applications"]
 
 
 @pytest.mark.parametrize("source", ["path", "kubernetes"])
@@ -228,13 +228,13 @@ async def test_a_token_file_may_rotate(make_head, dashboard, tmp_path, monkeypat
         dashboard.token = token
         dashboard.answers[PLACEMENT_GROUPS] = {"seen": token[:3]}
         await cycle(rig)
-        assert snapshot(rig, PLACEMENT_GROUPS) == {"seen": token[:3]}
+        assert stored(rig, PLACEMENT_GROUPS) == {"seen": token[:3]}
 
 
 async def test_a_token_is_left_out_where_auth_is_off(make_head):
     rig = make_head(RAY_AUTH_TOKEN="not-wanted")
     await cycle(rig)
-    assert snapshot(rig, TIMEZONE)
+    assert stored(rig, TIMEZONE)
 
 
 async def test_a_missing_token_names_the_variable(make_head, dashboard):

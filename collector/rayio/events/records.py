@@ -18,7 +18,7 @@ def node_death(session: str, node: str, when: datetime) -> bytes:
     }
     return msgspec.json.encode(
         {
-            # The same after a restart, so readers can tell a duplicate.
+            # The id is the same after a restart, so that readers can recognise a duplicate.
             "eventId": hashlib.sha224(f"dead {session} {node}".encode()).digest(),
             "sourceType": "COLLECTOR",
             "eventType": "NODE_LIFECYCLE_EVENT",

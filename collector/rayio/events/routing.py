@@ -1,4 +1,7 @@
-"""Sorts events into their streams. This is the hot path, so known events are never built."""
+"""Sorts events into their streams.
+
+This is the hot path, so an event of a known type is not decoded beyond the few fields needed here.
+"""
 
 import base64
 import functools
@@ -131,7 +134,7 @@ def _joined(
         data = b"\n".join([*group.events, b""])
         count = len(group.events)
         must_hide = hide and count_mentions(data) != group.clean_mentions
-        # Fields that are passed over are not checked for their encoding.
+        # The decoder does not check the encoding of the fields that it skips.
         if must_hide or not _is_utf8(data):
             lines = data.split(b"\n")[:-1]
             rejected += [Rejected(session, x, "not UTF-8") for x in lines if not _is_utf8(x)]
@@ -159,7 +162,7 @@ _clean_cached = functools.lru_cache(maxsize=128)(_clean)
 
 
 def _read_whole(data: bytes) -> tuple[bytes, _Head, _Payload] | Rejected:
-    """The slow way, for new types of event, snake_case and mistakes."""
+    """Decode the whole event: the slow path, for unknown types, snake_case and invalid events."""
     session = None
     try:
         event = msgspec.json.decode(data, type=dict[str, Any])
@@ -179,7 +182,7 @@ def _read_whole(data: bytes) -> tuple[bytes, _Head, _Payload] | Rejected:
 
 
 def _stream(job: str | None) -> str:
-    """An id that is nil or unreadable still leaves a good event, so it goes with the node's."""
+    """The job's stream. An event with a nil or unreadable job id goes to the node's stream."""
     try:
         is_hex = re.fullmatch(r"[0-9a-f]{8}", job or "")
         raw = bytes.fromhex(is_hex[0]) if is_hex else base64.b64decode(job or "", validate=True)

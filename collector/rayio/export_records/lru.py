@@ -1,4 +1,4 @@
-"""A memory of bounded size."""
+"""A cache that is bounded by its size in bytes."""
 
 from collections import OrderedDict
 

@@ -148,7 +148,7 @@ def node_definition(node: Node, started_ns: int) -> Payload:
 
 
 def node_lifecycle(node: Node, started_ns: int, ended_ns: int) -> Payload:
-    """Repeats the birth with the death, so that either record is enough."""
+    """A DEAD event repeats the ALIVE transition, in case the earlier record was lost."""
     transitions: list[Payload] = [
         {"state": "ALIVE", "timestamp": rfc3339(started_ns), "resources": node.resources_total}
     ]

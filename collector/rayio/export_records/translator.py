@@ -1,6 +1,6 @@
 """Gives each record its events, filled in from the records that came before it.
 
-The joins are a courtesy to KubeRay's server, and reach only across one node's recent records.
+KubeRay's server needs that filling in. It is best effort, and uses only one node's recent records.
 A task's custom name is always in its `task::<name>` span. Where that span and the definition
 meet here, the definition carries the name, or else is repeated with it and a later timestamp.
 """
@@ -38,10 +38,10 @@ _MIB = 2**20
 
 
 class WorkerLogs(Protocol):
-    """What a node's worker logs tell, and the records don't."""
+    """Facts that the records lack, and that can be read from a node's worker logs."""
 
     def worker_id(self, pid: int) -> str:
-        """In base64; empty if unknown."""
+        """The id of the worker with this pid, in base64. It is empty if unknown."""
 
     def complete(self, pid: int, task: records.Task, info: records.LogInfo) -> None:
         """Fill in the files and start offsets, which Ray drops for a task of under a second."""
@@ -89,7 +89,7 @@ class Translator:
                 yield self._definition(record)
         if updates := task.state_updates:
             # The owner reports a failure, often before the worker reports the start. KubeRay's
-            # server would take that later event, with no error in it, as the error's end.
+            # server would erase the error on reading that later event, so the error is repeated.
             if updates.error_info:
                 self._errors.put(attempt, msgspec.json.encode(updates.error_info))
             elif error := self._errors.get(attempt):
@@ -114,7 +114,7 @@ class Translator:
     def _definition(self, record: records.TaskRecord, name: str = "", module: str = "") -> Payload:
         payload = payloads.task_definition(record.event_data, name, module)
         kind = "ACTOR_TASK_DEFINITION_EVENT" if "actorId" in payload else "TASK_DEFINITION_EVENT"
-        # One nanosecond gives the better definition its own id, and makes it the latest.
+        # A definition with the real name is stamped 1 ns later, so it has its own id and wins.
         return self._event(record, kind, payload, 1 if name else 0)
 
     def _actor(self, record: records.ActorRecord, offset: int) -> Iterator[Payload]:

@@ -27,7 +27,7 @@ class Port:
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
 
     async def open(self) -> None:
-        """Returns once it listens. Logs need no port, so a taken one is no reason to exit."""
+        """Retry until the port can be bound. Logs are collected meanwhile, so this never exits."""
         number = self._parts.settings.events_port
         await self._runner.setup()
         while True:
@@ -50,7 +50,7 @@ class Port:
             await self._runner.cleanup()
 
     async def _health(self, request: web.Request) -> web.Response:
-        # A restart would not mend the store, so this only shows that the loop runs.
+        # Restarting the pod would not fix a failing store, so this only shows that the loop runs.
         return web.Response(text="ok\n")
 
     async def _metrics(self, request: web.Request) -> web.Response:

@@ -128,6 +128,6 @@ def _had_driver(logs: Path) -> bool:
 
 async def _holds_back(session: SessionFolder, client: RayClient) -> bool:
     if port := session.metrics_port():
-        with contextlib.suppress(FetchError):  # The metrics check tells of that.
+        with contextlib.suppress(FetchError):  # The metrics check reports that failure.
             return _HELD_BACK.search(await scraper.fetch(client, port)) is not None
     return False

@@ -19,7 +19,7 @@ from collector.sidecar.ledger import Ledger
 from collector.sidecar.spool import SpoolUnavailable
 
 _FILE = re.compile(r"(.+)_(\d+)\.jsonl(\.gz)?")
-_TURN_BYTES = 2**20
+_STEP_BYTES = 2**20
 
 
 class Leftovers:
@@ -29,12 +29,12 @@ class Leftovers:
         self._root = settings.data_dir / f"{settings.cluster_name}_{settings.cluster_namespace}"
         self._intake = intake
         self._ledger = ledger
-        self._turns = self._read_all()
+        self._steps = self._read_all()
         self._held: tuple[list[bytes], str | None] | None = None
 
     async def poll(self) -> bool:
-        """Move a little. Returns whether to call again at once."""
-        self._held = self._held or next(self._turns, None)
+        """Move about 1 MiB of events. Returns whether to call again at once."""
+        self._held = self._held or next(self._steps, None)
         if self._held is None:
             return False
         try:
@@ -49,7 +49,7 @@ class Leftovers:
             (int(match[2]), Path(folder, name), match[1])
             for folder, _, names in os.walk(self._root)
             for name in names
-            # While both forms exist, the plain one is whole.
+            # If both forms exist, compression was interrupted, and only the plain one is whole.
             if (match := _FILE.fullmatch(name)) and not (match[3] and name[:-3] in names)
         ]
         if found:
@@ -77,7 +77,7 @@ def _read(path: Path) -> Iterator[list[bytes]]:
                 if line := line.strip():
                     lines.append(line)
                     size += len(line)
-                if size >= _TURN_BYTES:
+                if size >= _STEP_BYTES:
                     yield lines
                     lines, size = [], 0
         except (OSError, EOFError, zlib.error):

@@ -19,7 +19,7 @@ from collector.sidecar.spool import Spool, SpoolUnavailable
 MAX_ANSWER_BYTES = 32 * 2**20
 MAX_LINE_BYTES = 4 * 2**20
 _TIMEOUT_SECONDS = 10
-_FAMILIES_PER_BREATH = 32
+_FAMILIES_PER_YIELD = 32
 
 
 async def fetch(client: RayClient, port: int) -> bytes:
@@ -42,18 +42,18 @@ class Scraper:
         self._ledger = ledger
         self._matches = scrape_line.Matcher(scrape_line.globs(settings.metrics_match))
         self._has_own_globs = bool(settings.metrics_match)
-        self._problems: set[str] = set()  # those that have been told since the last good scrape
+        self._problems: set[str] = set()  # those logged since the last good scrape
         self._failures = 0
 
     async def scrape(self, *, final: bool = False) -> None:
-        """One scrape. A failure is counted, told once, and costs only this scrape."""
+        """One scrape. A failure is counted, logged once, and costs only this scrape."""
         session = self._sessions.current
         if session is None:
             return
         port = session.metrics_port()
         if not port or not 0 < port < 2**16:
             hint = "Ray names none in its session folder; start it with --metrics-export-port"
-            self._failed(session, "metrics_port_unknown", hint=hint, passing=True)
+            self._failed(session, "metrics_port_unknown", hint=hint, transient=True)
             return
         time_ms = time.time_ns() // 10**6
         try:
@@ -76,11 +76,13 @@ class Scraper:
         self._failures = 0
         if cutter.bad_lines:
             self._ledger.count("metrics_lines_skipped", cutter.bad_lines, session=session.name)
-            self._tell("metrics_lines_skipped", count=cutter.bad_lines, hint="the rest is kept")
+            self._warn_once(
+                "metrics_lines_skipped", count=cutter.bad_lines, hint="the rest is kept"
+            )
         # A Ray that has just started has none of the default families yet.
         elif not families and self._has_own_globs:
             hint = "RAY_COLLECTOR_METRICS_MATCH takes globs for whole names, such as ray_data_*"
-            self._tell("metrics_match_nothing", families=cutter.seen, hint=hint)
+            self._warn_once("metrics_match_nothing", families=cutter.seen, hint=hint)
         elif self._problems:
             self._problems.clear()
             own_log.recovered("metrics_")
@@ -112,8 +114,8 @@ class Scraper:
                 dropped[name] = size
                 total -= size
                 del pieces[name], sizes[name]
-            # Lets pushed events in.
-            if number % _FAMILIES_PER_BREATH == 0 or len(family.series) > 100:
+            # Yield to the event loop, so that pushed events are not kept waiting.
+            if number % _FAMILIES_PER_YIELD == 0 or len(family.series) > 100:
                 await asyncio.sleep(0)
         for name, size in dropped.items():
             hint = "a scrape keeps 4 MiB at most; narrow RAY_COLLECTOR_METRICS_MATCH"
@@ -126,17 +128,17 @@ class Scraper:
         event: str,
         error: str = "",
         hint: str = "",
-        passing: bool = False,
+        transient: bool = False,
     ) -> None:
         if session.raylet == "gone":
             return
         self._ledger.count("metrics_errors", session=session.name)
         self._failures += 1
         # The port is silent for a moment whenever Ray starts or stops.
-        if self._failures > 1 or not passing:
-            self._tell(event, error=error, hint=hint)
+        if self._failures > 1 or not transient:
+            self._warn_once(event, error=error, hint=hint)
 
-    def _tell(self, event: str, **facts: object) -> None:
+    def _warn_once(self, event: str, **facts: object) -> None:
         problem = f"{event} {facts['hint']}"
         if problem not in self._problems:
             self._problems.add(problem)

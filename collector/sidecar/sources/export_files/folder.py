@@ -17,9 +17,10 @@ from collector.sidecar.sources.export_files.reading import ReadOffset, RotatingF
 _NAME = re.compile(
     r"(event_EXPORT_(?:NODE|DRIVER_JOB|ACTOR|TASK(?:_(\d+))?))(?:\.(\d+))?\.log(?:\.(\d+))?"
 )
-# Every worker that ever ran leaves a file. Those that have been still take turns to be looked at.
-LOOKS_PER_TURN = 250
-_LIVELY_TURNS = 60
+# Every worker that ever ran leaves a file. Each scan checks the files that changed in the last
+# `_ACTIVE_SCANS` scans, and only this many of the idle ones, in rotation.
+_IDLE_FILES_PER_SCAN = 250
+_ACTIVE_SCANS = 60
 _CLOCK_GRAIN_NS = 2 * 10**9
 _MAX_STATE_BYTES = 32 * 2**20
 
@@ -27,15 +28,15 @@ _MAX_STATE_BYTES = 32 * 2**20
 class ExportFolder:
     def __init__(self, path: Path, state: Path) -> None:
         self.path = path
-        self.waiting: dict[str, RotatingFile] = {}  # in the order of their turns
+        self.waiting: dict[str, RotatingFile] = {}  # in the order in which they are read
         self._state = state
         self._saved = _load(state)
         self._is_saved = True
         self._families: dict[str, RotatingFile] = {}
         self._names: set[str] = set()
-        self._round: deque[str] = deque()
-        self._lively: dict[str, int] = {}  # name: the last turn with a change
-        self._turn = 0
+        self._rotation: deque[str] = deque()
+        self._active: dict[str, int] = {}  # name: the last scan that saw it change
+        self._scans = 0
         self._listed: int | None = None
 
     @property
@@ -43,35 +44,36 @@ class ExportFolder:
         positions = (p for family in self.waiting.values() for p in family.positions.values())
         return sum(position.size - position.offset for position in positions)
 
-    def look(self, *, everywhere: bool) -> None:
+    def scan(self, *, everywhere: bool) -> None:
         """Add the files that have changed to `waiting`."""
-        self._turn += 1
+        self._scans += 1
         new = self._list()
-        self._lively = {n: t for n, t in self._lively.items() if t > self._turn - _LIVELY_TURNS}
-        names = [*new, *self._lively]
-        for _ in range(len(self._round) if everywhere else min(len(self._round), LOOKS_PER_TURN)):
-            names.append(self._round[0])
-            self._round.rotate(-1)
+        self._active = {n: t for n, t in self._active.items() if t > self._scans - _ACTIVE_SCANS}
+        names = [*new, *self._active]
+        known = len(self._rotation)
+        for _ in range(known if everywhere else min(known, _IDLE_FILES_PER_SCAN)):
+            names.append(self._rotation[0])
+            self._rotation.rotate(-1)
         for name in dict.fromkeys(names):
             family = self._families[name]
             has_changed = family.has_changed()
             if has_changed:
                 self.waiting[name] = family
             # The few files that have no pid are written by the head, for as long as it lives.
-            if not family.pid or (self._turn > 1 and (has_changed or name in new)):
-                self._lively[name] = self._turn
+            if not family.pid or (self._scans > 1 and (has_changed or name in new)):
+                self._active[name] = self._scans
 
     def advance(self, family: RotatingFile, generation: str, offset: int) -> None:
         family.positions[generation].offset = offset
         self._is_saved = False
 
     def forget_missing(self, family: RotatingFile) -> int:
-        """Drop the generations that are gone, and tell how many of their bytes were unread."""
+        """Drop the generations that are gone, and return how many of their bytes were unread."""
         gone = family.positions.keys() - family.present
         if not gone:
             return 0
         if self._listed != (mtime := files.mtime_ns(self.path)) and mtime is not None:
-            # While files are being renamed, one can seem to be gone. Ask again when all is still.
+            # While files are being renamed, one can seem to be gone. Check again in the next scan.
             family.stamp = (0, 0, 0)
             return 0
         self._is_saved = False
@@ -87,7 +89,7 @@ class ExportFolder:
             self._is_saved = True
 
     def _list(self) -> dict[str, RotatingFile]:
-        """Bring the families up to date with the folder, and name the new ones."""
+        """Bring the families up to date with the folder, and return the new ones."""
         mtime = files.mtime_ns(self.path)
         if mtime is None or mtime == self._listed:
             return {}
@@ -108,7 +110,7 @@ class ExportFolder:
                 positions = self._saved.pop(name, {})
                 family = RotatingFile(self.path / name, int(match[2] or 0), positions=positions)
                 self._families[name] = new[name] = family
-                self._round.append(name)
+                self._rotation.append(name)
             if match[0] != name:
                 family = self.waiting[name] = self._families[name]
                 backups = {*family.backups, self.path / match[0]}

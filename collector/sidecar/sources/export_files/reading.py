@@ -27,7 +27,7 @@ class Chunk:
     start: int
     end: int
     lines: list[bytes]
-    fault: str = ""  # why the only line can be no record
+    fault: str = ""  # if set, there is one line, and this says why it cannot be a record
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class RotatingFile:
     pid: int = 0  # of the process that writes a task file
     backups: list[Path] = field(default_factory=list)  # oldest first
     positions: dict[str, ReadOffset] = field(default_factory=dict)
-    present: set[str] = field(default_factory=set)  # the generations of the last full look
+    present: set[str] = field(default_factory=set)  # the generations that the last read found
     stamp: tuple[int, int, int] | None = None
 
     def has_changed(self) -> bool:

@@ -1,4 +1,4 @@
-"""Moves export records into the spool, a bounded turn at a time."""
+"""Moves export records into the spool, a bounded number of bytes at a time."""
 
 import asyncio
 import time
@@ -16,8 +16,8 @@ from collector.sidecar.sources.export_files.reading import Chunk, RotatingFile
 from collector.sidecar.sources.export_files.workers import Workers
 from collector.sidecar.spool import Spool, SpoolUnavailable
 
-TURN_BYTES = 2**20
-_VISIT_BYTES = 2048  # what opening a file counts for in a turn
+_POLL_BYTES = 2**20
+_VISIT_BYTES = 2048  # what opening a file counts for against `_POLL_BYTES`
 _SHUTDOWN_SECONDS = 60
 
 
@@ -49,7 +49,7 @@ class ExportTailer:
         self._intake = intake
         self._ledger = ledger
         self._tails: dict[Path, _Tail] = {}
-        self._one_turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def unread(self) -> int:
@@ -57,25 +57,25 @@ class ExportTailer:
         return sum(tail.folder.unread for tail in self._tails.values())
 
     async def poll(self, *, final: bool = False) -> bool:
-        """One turn. True if another could do more at once; False also if the spool is full.
+        """Read about 1 MiB. Returns whether more is waiting and the spool has room for it.
 
-        An ordinary turn looks at only some of the files that have long been still, and a
-        `final` one at all of them.
+        An ordinary poll checks only some of the files that have long been idle, and a `final`
+        one checks all of them.
         """
-        async with self._one_turn:
+        async with self._lock:
             self._tails = {
                 session.path: self._tails.get(session.path) or self._open(session)
                 for session in self._sessions.all()
             }
-            budget = TURN_BYTES
-            # The living session goes first.
+            budget = _POLL_BYTES
+            # The current session goes first.
             tails = sorted(
                 self._tails.values(), key=lambda t: t.session is not self._sessions.current
             )
             try:
                 for tail in tails:
                     gone_at = tail.session.raylet_gone_at or 0.0
-                    tail.folder.look(everywhere=final or time.time() - gone_at < _SHUTDOWN_SECONDS)
+                    tail.folder.scan(everywhere=final or time.time() - gone_at < _SHUTDOWN_SECONDS)
                     while budget > 0 and tail.folder.waiting:
                         budget -= await self._step(tail)
                     if not tail.folder.waiting and tail.session is not self._sessions.current:
@@ -94,7 +94,7 @@ class ExportTailer:
         return _Tail(session, ExportFolder(session.logs / "export_events", state))
 
     async def _step(self, tail: _Tail) -> int:
-        """Spool one chunk of the file whose turn it is, and tell what that cost."""
+        """Spool one chunk of the next waiting file, and return its cost in bytes."""
         folder, session = tail.folder, tail.session
         if tail.batch is None:
             name, family = next(iter(folder.waiting.items()))
@@ -102,7 +102,7 @@ class ExportTailer:
                 chunk = family.next_chunk()
             except OSError as error:
                 warn_unreadable(Path(error.filename or family.path), error)
-                family.stamp = None  # It is tried again when it is next looked at.
+                family.stamp = None  # It is tried again in a later scan.
                 del folder.waiting[name]
                 return _VISIT_BYTES
             if unread := folder.forget_missing(family):

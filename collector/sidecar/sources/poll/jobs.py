@@ -1,4 +1,4 @@
-"""Which jobs' datasets are worth a request, so that finished jobs cost nothing."""
+"""Decides whose datasets to request in each cycle, so that finished jobs cost no requests."""
 
 from dataclasses import dataclass
 

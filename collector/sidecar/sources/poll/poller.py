@@ -53,7 +53,7 @@ class Poller:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the current session has yet to see a cycle."""
+        """Whether the current session has not been polled yet."""
         return self._polled is None or self._sessions.current not in (None, self._polled)
 
     async def cycle(self, *, final: bool = False) -> None:
@@ -79,7 +79,7 @@ class Poller:
                     group.create_task(self._poll(session, uri, slots, final))
 
     async def _session(self, final: bool) -> SessionFolder | None:
-        """The session that the dashboard speaks for, if it is ours."""
+        """The session to poll for. None on a worker, or if the dashboard is another session's."""
         self._sessions.refresh()
         current = self._sessions.current
         if not (current.is_head if current else self._settings.role == "head"):
@@ -191,7 +191,7 @@ class Poller:
         if self._sessions.current not in (None, session):
             return
         if cut := endpoints.truncation(body):
-            hint = "Ray cuts long lists, so the snapshot lacks the rest"
+            hint = "Ray cuts long lists, so the stored answer lacks the rest"
             structlog.get_logger().warning(
                 "list_truncated", uri=uri, kept=cut[0], total=cut[1], hint=hint
             )
