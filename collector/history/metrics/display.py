@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
 
 
 def moment(time_ms: int) -> str:
-    """RFC 3339."""
+    """The time in RFC 3339 form, in UTC."""
     whole = datetime.fromtimestamp(time_ms // 1000, UTC)
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{time_ms % 1000:03d}Z"
 

@@ -24,14 +24,14 @@ def text(series: Sequence[Series], cluster: str) -> Iterator[str]:
             yield f"# HELP {name} {_escape(description)}\n"
         groups = points(members) if kind == "histogram" else [[one] for one in members]
         for group in groups:
-            # All of a histogram's samples of one time come before any of the next.
+            # OpenMetrics wants a histogram ordered by time, and only then by bucket.
             lines = [_lines(one, cluster) for one in sorted(group, key=_place)]
             yield "".join(itertools.chain.from_iterable(zip(*lines, strict=True)))
     yield "# EOF\n"
 
 
 def target_labels(series: Series, cluster: str) -> Labels:
-    """With the labels that Prometheus adds as it scrapes, which Ray's dashboards select by."""
+    """Its labels, plus those that Prometheus would add. Ray's dashboards select by those."""
     labels = {"ray_io_cluster": cluster, **series.labels, "instance": series.node}
     if "instance" in series.labels:
         labels["exported_instance"] = series.labels["instance"]
@@ -39,7 +39,11 @@ def target_labels(series: Series, cluster: str) -> Labels:
 
 
 def _families(series: Sequence[Series]) -> Iterator[tuple[str, str, list[Series]]]:
-    """Where a family would break a rule of its type, its samples go out with no type."""
+    """Each family's name, type and series.
+
+    Prometheus refuses a whole file for one family that breaks the rules of its type, so such a
+    family is written with the type `unknown`.
+    """
     stored: dict[str, list[Series]] = defaultdict(list)
     for one in series:
         stored[one.family].append(one)
@@ -58,7 +62,7 @@ def _families(series: Sequence[Series]) -> Iterator[tuple[str, str, list[Series]
 
 
 def _claims(members: list[Series]) -> set[str]:
-    """The names that no other family may use."""
+    """The sample names that OpenMetrics reserves for this family."""
     first = members[0]
     base = first.family.removesuffix("_total") if first.type == "counter" else first.family
     reserved = (base + suffix for suffix in _RESERVED.get(first.type, ()))

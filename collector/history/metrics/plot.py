@@ -29,7 +29,7 @@ _COLOURS = dict(
 
 matplotlib.rcParams.update(
     {
-        "text.parse_math": False,  # A `$` in a label is a dollar.
+        "text.parse_math": False,  # Otherwise a `$` in a label would start a formula.
         "font.size": 9,
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -47,7 +47,7 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def of_series(series: Sequence[Series], title: str) -> Figure:
-    """One panel for each name. What only ever grows is drawn as its rate."""
+    """One panel for each metric name. Counters and histograms are drawn as rates."""
     panels = [list(g) for _, g in itertools.groupby(titled(series), key=lambda pair: pair[0].name)]
     figure = Figure(figsize=(11, 0.6 + 2.2 * len(panels)), layout="constrained")
     figure.suptitle(title)
@@ -114,10 +114,11 @@ def _shares(axes: Axes, run: rllib.Run, steps: Sequence[rllib.Step]) -> None:
 
 
 def _rate(curve: Curve) -> Curve:
-    """The rise per second up to each time, over as many scrapes as it takes to be smooth."""
+    """A counter's increase per second, averaged over enough scrapes to give a smooth line."""
     if len(curve.times) < 2:
         return Curve([], [])
-    # Workers report on a clock of their own, so a scrape or two without a rise is no pause.
+    # Workers report on their own schedule, so a busy counter can be equal in two or three scrapes.
+    # Only a longer stretch without an increase is drawn as a pause.
     rises = [i for i in range(1, len(curve.times)) if curve.values[i] != curve.values[i - 1]]
     pauses = [after - 1 for before, after in itertools.pairwise(rises) if after - before > 3]
     marks = sorted({0, *rises, *pauses})

@@ -46,7 +46,7 @@ class Step:
 
     @property
     def share(self) -> float | None:
-        """Of the training time, for an average process. An upper bound if not resolved."""
+        """Its share of an average process's training time; an upper bound if not resolved."""
         spent = self.timing.total if self.timing.is_resolved else self.timing.high
         return min(1.0, spent / self.available) if self.available else None
 
@@ -83,7 +83,7 @@ def runs(series: Iterable[Series]) -> list[Run]:
     drivers = [process for process in processes if process.algorithm]
     members: dict[str, list[_Process]] = defaultdict(list)
     for process in processes:
-        # Only time ties a worker to its algorithm: no label does.
+        # No label says which algorithm a worker served, so take the one that ran at the same time.
         nearest = max(drivers, key=lambda d: _overlap(d.window, process.window), default=None)
         members[process.algorithm or (nearest.algorithm if nearest else "RLlib")].append(process)
     return [_run(name, group) for name, group in members.items()]
@@ -98,7 +98,8 @@ def _processes(series: Iterable[Series]) -> list[_Process]:
     found: dict[tuple[str, ...], _Process] = defaultdict(_Process)
     for one in series:
         own, label = classes.get(_worker(one), set()), one.labels.get("rllib", "")
-        # One script may train PPO and then IMPALA, and its `PPOTorchLearner` is the first one's.
+        # One process may train PPO and then IMPALA. A label such as `PPOTorchLearner` starts with
+        # the name of the algorithm that it belongs to.
         fitting = own if len(own) == 1 else [name for name in own if label.startswith(name)]
         found[*_worker(one), max(fitting, key=len, default=label if own else "")].series.append(one)
     for process in found.values():
@@ -119,7 +120,7 @@ def _worker(series: Series) -> tuple[str, str]:
 
 
 def _overlap(a: _Window, b: _Window) -> int:
-    """Negative for windows that are apart."""
+    """The milliseconds that two windows share, or minus the gap between them."""
     return min(a[1], b[1]) - max(a[0], b[0])
 
 
@@ -162,25 +163,32 @@ def _place(family: str) -> tuple[str, str]:
 
 
 def _training_seen(process: _Process, drivers: list[_Process]) -> float:
-    """The training seconds within a process's life, so that a restarted worker counts once."""
+    """The seconds of training that took place while the process lived.
+
+    A worker and its replacement then add up to one worker's time, and not to two.
+    """
     if process.clock:
         return process.clock.last
     start, end = process.window
     seen = []
     for driver in drivers:
         if (clock := driver.clock) and clock.times and _overlap(driver.window, process.window) >= 0:
-            # Scrapes are too far apart to tell a slightly shorter life from an equal one.
+            # Scrapes are far apart, so a worker that started or ended at about the same time as
+            # its driver is taken to have done so exactly.
             interval = (clock.times[-1] - clock.times[0]) / max(1, len(clock.times) - 1)
             slack = 2 * interval + _REPORT_MS
             first = 0 if start <= driver.window[0] + slack else clock.at(start - 1)
             last = clock.last if end >= driver.window[1] - slack else clock.at(end)
             seen.append(last - first)
-    # Of trials that ran side by side, the worker served one.
+    # If several trials ran at once, the worker served only one, so their times are not added.
     return max(seen, default=0.0)
 
 
 def _sampling(steps: list[Step]) -> list[Step]:
-    """RLlib times nothing in env runners. A synchronous algorithm waits for them in between."""
+    """An estimate of the sampling time, since RLlib has no timer in its env runners.
+
+    A synchronous algorithm waits for samples whenever it is not updating its learners.
+    """
     named = {(step.component, step.name): step for step in steps}
     whole, update = named.get((ALGORITHM, "training_step")), named.get((LEARNERS, "group_update"))
     if not whole or not update or any("impala" in step.name for step in steps):
@@ -210,7 +218,8 @@ def _throughput(curves: Sequence[Curve], windows: list[_Window], training: Timin
                 rises[time] += value - before
     times = sorted(rises)
     curve = Curve(times, list(itertools.accumulate(rises[time] for time in times)))
-    # By the clock, as the timers are only estimates. What came before the first scrape has no time.
+    # The rate uses the scrapes' times, because the timers are only estimates. Steps from before the
+    # first scrape are left out of it, since we do not know how long they took.
     gained = sum(curve.at(end) - curve.at(start) for start, end in windows)
     elapsed = sum(end - start for start, end in windows) / 1000
     if gained and elapsed:

@@ -20,7 +20,7 @@ class Selection:
         return self._matches(family, kind) or any(self._matches(family + part) for part in parts)
 
     def of(self, series: Iterable[Series], *, buckets: bool) -> list[Series]:
-        """In order. Without `buckets`, those are left out unless a glob asks for them by name."""
+        """The matching series, sorted. Without `buckets`, a bucket needs a glob that names it."""
         chosen = [
             one
             for one in series

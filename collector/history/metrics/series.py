@@ -33,7 +33,7 @@ class Series:
         return self.type in ("counter", "histogram") or self.name != self.family
 
     def samples(self) -> tuple[Times, Values]:
-        """As scraped. Of two with one time, the first is kept, as in Prometheus."""
+        """The raw samples. If two have the same time, the first is kept, as in Prometheus."""
         times = array("q", b"".join(chunk[0] for chunk in self.chunks))
         values = array("d", b"".join(chunk[1] for chunk in self.chunks))
         if self.ordered:
@@ -42,7 +42,7 @@ class Series:
         return array("q", [time for time, _ in unique]), array("d", [value for _, value in unique])
 
     def curve(self) -> "Curve":
-        """The finite samples. A counter is carried on across its resets."""
+        """The finite samples. After a reset, a counter continues from its earlier value."""
         times, values = self.samples()
         if not math.isfinite(sum(values)):
             finite = list(map(math.isfinite, values))
@@ -59,7 +59,7 @@ class Curve:
     resets: int = 0
 
     def at(self, time: float) -> float:
-        """The latest value by then; 0 before the first."""
+        """The last value at or before the time, or 0 if there is none."""
         index = bisect.bisect_right(self.times, time)
         return self.values[index - 1] if index else 0.0
 
@@ -69,7 +69,7 @@ class Curve:
 
     @property
     def last_rise(self) -> int:
-        """When a counter reached its last value. Ray goes on reporting a dead worker's."""
+        """When a counter last increased. Ray keeps reporting it after its worker has died."""
         return self.times[bisect.bisect_left(self.values, self.values[-1])]
 
 
@@ -88,7 +88,7 @@ class Metrics:
 
 
 def resets(values: Values) -> list[int]:
-    """The places where a counter began again."""
+    """The indexes at which a counter fell, which means that its process restarted."""
     return list(itertools.compress(itertools.count(1), map(operator.gt, values, values[1:])))
 
 
@@ -104,7 +104,7 @@ def carried(values: Values, drops: Sequence[int]) -> Values:
 
 
 def points(series: Iterable[Series]) -> list[list[Series]]:
-    """The series of each histogram or summary together; any other series alone."""
+    """Groups the parts of each histogram or summary. Any other series is a group of one."""
     groups: dict[object, list[Series]] = defaultdict(list)
     for one in series:
         own = {"histogram": "le", "summary": "quantile"}.get(one.type)

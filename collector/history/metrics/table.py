@@ -39,7 +39,7 @@ def lines(metrics: Metrics, series: Sequence[Series], *, ascii_only: bool = Fals
 
 
 def titled(series: Sequence[Series]) -> Iterator[tuple[Series, str]]:
-    """In order, each with its name and only the labels that tell it from others of that name."""
+    """The sorted series with titles, which show only the labels that differ within a metric."""
     for name, group in itertools.groupby(sorted(series, key=_name), key=_name):
         members = [(one, {"node": one.node, **one.labels}) for one in group]
         keys = sorted({key for _, labels in members for key in labels})
@@ -65,7 +65,7 @@ def sparkline(curve: Curve, start: int, end: int, width: int, bars: str = _BARS)
             marks.append(" ")
             continue
         peak = max(curve.values[first:last], default=curve.values[first - 1])
-        # In halves, because the whole range may be too much for a float.
+        # The values are halved first, because `high - low` can overflow a float.
         height = (peak / 2 - low / 2) / ((high / 2 - low / 2) or 1)
         marks.append(bars[round(height * (len(bars) - 1))])
     return "".join(marks)

@@ -37,7 +37,7 @@ def csv_row(cells: Iterable[str | float | None]) -> str:
 
 
 def _is_formula(cell: str) -> bool:
-    # Every histogram has the bound `+Inf`, which runs nothing and which parsers must get back.
+    # Every histogram has the bound `+Inf`. It is harmless, and must stay readable as a number.
     return cell != "+Inf" and cell.lstrip(" ").startswith(_FORMULA_STARTS)
 
 

@@ -24,12 +24,12 @@ class Timing:
 
     @property
     def is_resolved(self) -> bool:
-        """False for a step that mostly ends within the lowest bucket: only `high` holds then."""
+        """False if most of the time is in the lowest bucket. Only `high` is reliable then."""
         return self.guessed <= self.total / 2
 
 
 def timing(group: Sequence[Series]) -> Timing:
-    """The whole life of one histogram.
+    """The count and the time that one histogram recorded over its whole life.
 
     Since it moved to OpenTelemetry, Ray adds to `_sum` not a duration but the middle of its bucket.
     """
@@ -40,7 +40,7 @@ def timing(group: Sequence[Series]) -> Timing:
     drops = resets(counts)
 
     def last(series: Series) -> float:
-        # After a restart, only the count is sure to have fallen.
+        # Restarts are found in the count, since a sum or a bucket need not fall at a restart.
         own_times, values = series.samples()
         value = carried(values, drops)[-1] if own_times == times else math.nan
         return value if math.isfinite(value) else series.curve().last
