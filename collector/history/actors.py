@@ -1,4 +1,4 @@
-"""Actors, as the state API and as the UI want them."""
+"""Actors, in the shapes that Ray's state API and Ray's UI expect."""
 
 import base64
 import contextlib
@@ -41,7 +41,7 @@ class Actor:
 
     @property
     def incarnations(self) -> list[ActorTransition]:
-        """Each time it came to life, newest first."""
+        """The ALIVE transition of its first start and of each restart, newest first."""
         return [step for _, step in reversed(self.steps) if step.state == "ALIVE"]
 
     @property

@@ -53,8 +53,8 @@ class Node:
     start: int
     steps: Steps
     definition: NodeDefinition | None
-    stored: Json  # its entry in the stored summary
-    stored_resources: str  # and its resource string there
+    stored: Json  # this node's entry in the stored answer to `/nodes?view=summary`
+    stored_resources: str  # the text of its logical resources in that answer
 
     @property
     def death(self) -> tuple[int, NodeDeath] | None:
@@ -83,7 +83,7 @@ class Node:
         """The node as it was then, or None if it had yet to start."""
         if ns < self.start:
             return None
-        # The first transition is reported a moment after the start.
+        # Always keep the first transition, because Ray dates it slightly after the node's start.
         steps = self.steps[:1] + [step for step in self.steps[1:] if step[0] <= ns]
         return dataclasses.replace(self, steps=steps, stored_resources="")
 
@@ -157,7 +157,7 @@ def _stored_death(raylet: _Raylet) -> tuple[int, NodeTransition] | None:
 
 
 def _seen_death(seen: NodeLife, alive: Steps) -> tuple[int, NodeTransition] | None:
-    """A collector can be wrong, and Ray's later word that the node lives shows it."""
+    """A death that a collector observed. It is ignored if Ray reported the node alive later."""
     deaths = (each for each in seen.steps if each[1].state == "DEAD" and each[0] >= alive[-1][0])
     return next(deaths, None)
 
@@ -165,12 +165,16 @@ def _seen_death(seen: NodeLife, alive: Steps) -> tuple[int, NodeTransition] | No
 def _assumed_death(
     node: str, history: History, summary: Summary
 ) -> tuple[int, NodeTransition] | None:
-    """No node outlives its session, though a killed head can tell nobody."""
+    """Once a session has ended its nodes are dead, even if no event says so.
+
+    Ray never reports the death of the head, nor of the nodes that go down with it.
+    """
     manifest = summary.manifests.get(node)
     last = (manifest and manifest.last_data_at) or summary.last_data
     if not summary.has_ended or last is None:
         return None
-    # A head that drains outlasts its collector by seconds. Any other may still be running.
+    # If the head was alive when its collector finished, the cluster may still be running. The
+    # exception is a head that was draining, which exits seconds later.
     for head in summary.heads_left_alive:
         life = history.nodes.get(_raw(head)) or NodeLife()
         if not any(step.alive_sub_state == "DRAINING" for _, step in life.steps):

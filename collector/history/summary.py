@@ -14,7 +14,8 @@ from collector.stores.base import Store, StoreError
 
 Ending = Literal["running", "complete", "incomplete", "killed", "unknown", "unsupported"]
 
-# Leaves room for a slow store and for the reader's clock.
+# A running node counts as killed after three missed heartbeats. One would be too few, because
+# the store can be slow and the reader's clock can be wrong.
 _SILENCE = timedelta(seconds=3 * manifest.HEARTBEAT_SECONDS)
 _PROMPT_START = timedelta(minutes=10)
 _OFFSET = re.compile(r"([+-]\d\d):([0-5]\d)")
@@ -147,7 +148,7 @@ def _utc(moment: datetime) -> datetime:
 
 
 async def _last_write(store: Store, summary: Summary) -> datetime | None:
-    """KubeRay writes no manifest, but polls the dashboard up to the end."""
+    """The time of the newest answer or node event, for KubeRay's sessions without a manifest."""
     keys = summary.keys
     for prefix in (keys.answers, *(keys.folder(n, layout.NODE_EVENTS) for n in summary.nodes)):
         if entries := await fetching.listed(store, prefix):

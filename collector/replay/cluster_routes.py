@@ -1,4 +1,4 @@
-"""The routes behind the UI's pages of nodes, actors, jobs and events."""
+"""The routes that feed the node, actor, job and event pages of Ray's UI."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ async def node_summary(request: web.Request, session: Session) -> web.Response:
         raise BadParameter(f"view must be summary or hostNameList, not {view!r}")
     found = await _nodes_at(session, at)
     if view.lower() == "hostnamelist":
-        # Ray names the living nodes, of which a dead cluster would have none.
+        # Ray lists only living nodes. That list would be empty for a dead cluster, so we list all.
         names = {node.hostname or node.name for node in found if at is None or not node.death}
         return wrapped("Node hostname list fetched.", hostNameList=sorted(names - {""}))
     history = await session.history()

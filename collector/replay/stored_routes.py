@@ -13,7 +13,7 @@ from collector.rayio import endpoints
 from collector.replay.routing import SessionRoutes, own_uri, plain
 
 routes = SessionRoutes()
-# Takes every path, and so comes last.
+# This matches every path, so it must be added after all other routes.
 fallback = SessionRoutes()
 
 _JOBS_API_VERSION = "4"
@@ -24,7 +24,7 @@ def _envelope(**data: Any) -> Json:
     return {"result": True, "msg": "", "data": data}
 
 
-# What Ray answers when there is nothing to tell.
+# Used when the session has no stored answer for the route.
 _EMPTY: Json = {
     endpoints.SERVE: {
         "controller_info": {},
@@ -35,7 +35,7 @@ _EMPTY: Json = {
     endpoints.TIMEZONE: {"offset": "+00:00", "value": "Etc/UTC"},
     endpoints.CLUSTER_METADATA: _envelope(),
 }
-# These are about the server, so a stored answer would be wrong.
+# These describe the replay server and not the cluster, so they never come from the store.
 _NO_PROMETHEUS = {"result": False, "msg": "A replay has no Prometheus or Grafana.", "data": {}}
 _FIXED: Json = {
     "/api/authentication_mode": {"authentication_mode": "disabled"},

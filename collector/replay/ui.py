@@ -38,7 +38,7 @@ def find_build() -> Path | None:
 
 
 def list_files(build: Path | None) -> dict[str, Path]:
-    """All that may be served. A request picks from these, and never names a path itself."""
+    """The UI's files by URL path. A request is looked up here, so it can reach no other file."""
     if build is None:
         return {}
     files = {path.relative_to(build).as_posix(): path for path in build.rglob("*")}

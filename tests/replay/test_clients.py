@@ -47,7 +47,7 @@ PAGES = {
 
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory):
-    """A recorded session that was killed, and one with hostile names and no snapshot."""
+    """A recorded session that was killed, and one with hostile names and no answers."""
     folder = tmp_path_factory.mktemp("clients")
     recorded = RECORDING.store(folder / "store")
     last = made.START.fromisoformat("2026-12-25T05:56:30Z")
@@ -129,7 +129,7 @@ def test_the_ui_shows_a_dead_session(urls, visit):
     visit(urls[0], [">Details", "killed", "api/replay/status"])
 
 
-def test_the_ui_with_hostile_names_and_no_snapshots(urls, visit):
+def test_the_ui_with_hostile_names_and_no_answers(urls, visit):
     for route, texts in {
         "overview": ["python a.py", f"node_{HEAD}"],
         "jobs/02000000": [">Task Table", HOSTILE],

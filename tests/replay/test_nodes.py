@@ -90,7 +90,7 @@ async def test_at_gives_the_nodes_and_their_resources_as_they_were(two_nodes):
     assert [each["hostNameList"] for each in names] == [["pod-aa", "pod-bb"], ["pod-aa"]]
 
 
-async def test_without_events_nodes_come_from_the_snapshot_and_the_folders(stored):
+async def test_without_events_nodes_come_from_the_stored_answer_and_the_folders(stored):
     raylet = {"nodeId": WORKER, "state": "DEAD", "endTimeMs": str(made.ns(7) // 10**6), **PREEMPTED}
     raylet["resourcesTotal"] = {"objectStoreMemory": 1024}
     entry = {"now": made.ns(5) / 1e9, "cpu": 12.5, "raylet": raylet}

@@ -10,7 +10,8 @@ from collector.replay.views import resources
 from collector.stores.base import NotFound
 
 _TAIL_BYTES = 512 * 2**10
-# A report runs up to the next line with a timestamp. One that lacks it may be half written.
+# A report ends at the next line that starts with a date. A report with no such line after it
+# may be half written, and is skipped.
 _REPORT = re.compile(r"^=+ Autoscaler status: .*?(?=\n+\d{4}-\d\d-\d\d )", re.MULTILINE | re.DOTALL)
 _RULE = "-" * 63
 

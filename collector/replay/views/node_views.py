@@ -11,10 +11,10 @@ NODES = row_table(
     "node_id node_ip is_head_node state state_message node_name resources_total labels"
 )
 
-# A stored summary this close to the time asked for still describes it.
+# The usage in a stored summary is shown for times up to this far from when it was taken.
 _NEAR_SECONDS = 60
 _FIXED = ("cpus", "bootTime", "cmdline")
-# The UI's node page needs these to exist.
+# The UI's node page crashes if one of these fields is missing.
 _NO_STATS: Json = {
     "loadAvg": [[], []],
     "networkSpeed": [0, 0],
