@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from collector.sidecar.sources.export_files import folder as folder_module
 from collector.sidecar.sources.export_files import reading
-from collector.sidecar.sources.export_files.tailer import TURN_BYTES
+from collector.sidecar.sources.export_files.tailer import POLL_BYTES
 from tests.sidecar.export_files.samples import (
     FILES,
     NODE,
@@ -163,7 +163,7 @@ async def test_a_turn_is_bounded_and_shared_between_files(folder, start):
         assert await source.poll() is True
         first = numbers(await c.events())
         assert 20_000 in first
-        assert len(first) * len(task(0)) < TURN_BYTES + reading.CHUNK_BYTES
+        assert len(first) * len(task(0)) < POLL_BYTES + reading.CHUNK_BYTES
         await drain(source)
         assert sorted(numbers(await c.events())) == list(range(20_001))
 
@@ -181,10 +181,10 @@ async def test_an_idle_turn_looks_at_few_files_and_none_is_forgotten(folder, sta
                 real = getattr(os, name)
                 patch.setattr(os, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
             await source.poll()
-        assert calls == ["lstat"] * folder_module.LOOKS_PER_TURN
+        assert calls == ["lstat"] * folder_module.IDLE_FILES_PER_SCAN
         for pid in range(1, 2001, 100):
             append(folder / f"event_EXPORT_TASK_{pid}.log", task(pid))
-        for _ in range(2000 // folder_module.LOOKS_PER_TURN):
+        for _ in range(2000 // folder_module.IDLE_FILES_PER_SCAN):
             await source.poll()
         assert len(await c.events()) == 20
         for pid in range(2, 2001, 100):

@@ -19,7 +19,7 @@ _NAME = re.compile(
 )
 # Every worker that ever ran leaves a file. Each scan checks the files that changed in the last
 # `_ACTIVE_SCANS` scans, and only this many of the idle ones, in rotation.
-_IDLE_FILES_PER_SCAN = 250
+IDLE_FILES_PER_SCAN = 250
 _ACTIVE_SCANS = 60
 _CLOCK_GRAIN_NS = 2 * 10**9
 _MAX_STATE_BYTES = 32 * 2**20
@@ -51,7 +51,7 @@ class ExportFolder:
         self._active = {n: t for n, t in self._active.items() if t > self._scans - _ACTIVE_SCANS}
         names = [*new, *self._active]
         known = len(self._rotation)
-        for _ in range(known if everywhere else min(known, _IDLE_FILES_PER_SCAN)):
+        for _ in range(known if everywhere else min(known, IDLE_FILES_PER_SCAN)):
             names.append(self._rotation[0])
             self._rotation.rotate(-1)
         for name in dict.fromkeys(names):

@@ -16,8 +16,8 @@ from collector.sidecar.sources.export_files.reading import Chunk, RotatingFile
 from collector.sidecar.sources.export_files.workers import Workers
 from collector.sidecar.spool import Spool, SpoolUnavailable
 
-_POLL_BYTES = 2**20
-_VISIT_BYTES = 2048  # what opening a file counts for against `_POLL_BYTES`
+POLL_BYTES = 2**20
+_VISIT_BYTES = 2048  # what opening a file counts for against `POLL_BYTES`
 _SHUTDOWN_SECONDS = 60
 
 
@@ -67,7 +67,7 @@ class ExportTailer:
                 session.path: self._tails.get(session.path) or self._open(session)
                 for session in self._sessions.all()
             }
-            budget = _POLL_BYTES
+            budget = POLL_BYTES
             # The current session goes first.
             tails = sorted(
                 self._tails.values(), key=lambda t: t.session is not self._sessions.current
