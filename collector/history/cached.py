@@ -1,4 +1,4 @@
-"""An answer from the store that is good for a while."""
+"""A value that is loaded on first use, and loaded again once it is too old."""
 
 import asyncio
 import math
@@ -10,7 +10,7 @@ Value = TypeVar("Value")
 
 
 class Cached(Generic[Value]):
-    """Callers share one load, which goes on when they leave. A failure is not remembered."""
+    """Callers share one load, which continues if they are cancelled. A failure is not cached."""
 
     def __init__(
         self, load: Callable[[], Coroutine[Any, Any, Value]], lifetime: Callable[[], float]
@@ -24,7 +24,7 @@ class Cached(Generic[Value]):
         if self._task is None or (self._task.done() and self._is_stale()):
             self._loaded_at = -math.inf
             self._task = asyncio.create_task(self._timed_load())
-            # If every caller has left, nobody needs to hear of a failure.
+            # Reading the exception keeps asyncio from logging it when no caller waits any more.
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._task)
 

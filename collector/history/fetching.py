@@ -1,4 +1,4 @@
-"""Many reads at once, within bounds."""
+"""Concurrent reads of a store, with retries and with limits on their number and size."""
 
 import asyncio
 from collections import deque
@@ -21,7 +21,7 @@ async def in_order(
     work: Callable[[Item], Coroutine[Any, Any, Result]],
     size: Callable[[Item], int] = lambda item: 0,
 ) -> AsyncGenerator[Result, None]:
-    """The result for each item, worked on ahead of the consumer. Close it to stop early."""
+    """Yields the results in order while later items are worked on. Close it to stop early."""
     ahead: deque[tuple[asyncio.Task[Result], int]] = deque()
     try:
         for item in items:
@@ -45,19 +45,19 @@ async def gathered(
     return [result async for result in in_order(items, work)]
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_retryable(error: BaseException) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, NotFound | Denied | Refused)
 
 
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(_may_pass),
+_with_retries = tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_retryable),
     stop=tenacity.stop_after_attempt(3),
     wait=tenacity.wait_exponential(multiplier=0.1),
     reraise=True,
 )
 
 
-@_patiently
+@_with_retries
 async def read(store: Store, key: str, start: int = 0, end: int | None = None) -> bytes:
     return await store.read(key, start, end)
 
@@ -69,11 +69,11 @@ async def read_if_there(store: Store, key: str) -> bytes | None:
         return None
 
 
-@_patiently
+@_with_retries
 async def listed(store: Store, prefix: str) -> list[Entry]:
     return [entry async for entry in store.objects(prefix)]
 
 
-@_patiently
+@_with_retries
 async def folders(store: Store, prefix: str) -> list[str]:
     return [name async for name in store.folders(prefix)]

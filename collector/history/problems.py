@@ -18,13 +18,13 @@ class Problem(msgspec.Struct, frozen=True):
 
 
 class Problems:
-    """The latest verdict on each object, so that a second reading counts nothing twice."""
+    """Keeps only the latest report on each object, so reading it again counts nothing twice."""
 
     def __init__(self) -> None:
         self._found: dict[str, Problem] = {}
 
     def report(self, key: str, *, bad_lines: int = 0, broken: str = "") -> None:
-        """With neither bad lines nor a reason, the object is whole."""
+        """A report with neither bad lines nor a reason clears the earlier one."""
         known = self._found.pop(key, None)
         if not bad_lines and not broken:
             return

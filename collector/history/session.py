@@ -41,7 +41,7 @@ class Session:
         return len(self.loader.history) + self._log_files
 
     async def part(self, name: str, load: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        """What `load` gave lately. Names must not come from a request unchecked."""
+        """The cached result of `load`. Each name is kept, so never take one from a request."""
         if name not in self._parts:
             self._parts[name] = Cached(load, self._lifetime)
         value: Value = await self._parts[name].get()

@@ -67,7 +67,7 @@ class Trace:
         yield b"["
         separator = b""
         for rows in itertools.chain(self._chunks(), [self._labels]):
-            # An empty piece lets the caller breathe while other jobs' tasks go by.
+            # An empty piece lets the caller serve others while other jobs' tasks are skipped.
             yield separator + msgspec.json.encode(rows)[1:-1] if rows else b""
             separator = b"," if rows else separator
         yield b"]"
@@ -107,7 +107,7 @@ class Trace:
         return self._threads[key]
 
     def _node(self, process: Component, attempt: Attempt) -> bytes | str:
-        """Its id where that can be told: two nodes may have had one address."""
+        """The id of the process's node, or else its address, which two nodes may have had."""
         ran_it = attempt.node if attempt.worker == process.id else b""
         at_address = self._nodes_at.get(process.ip, [])
         only = at_address[0] if len(at_address) == 1 else b""
@@ -122,7 +122,7 @@ class Trace:
 
 def _row(span: TimedSpan, about: Json, pid: int, tid: int) -> Json:
     args = json_object(span.extra) | about
-    # By way of milliseconds, which gives the very floats that Ray's trace has.
+    # Ray converts to milliseconds first. Doing the same gives exactly the same floats.
     start, end = span.start / 1e6 * 1e3, span.end / 1e6 * 1e3
     return {
         "cat": span.name,

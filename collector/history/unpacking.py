@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from isal import isal_zlib
 
-# A piece's events fit in memory that Python keeps. With 512 KiB, loading took twice as long.
+# The events of a piece this small fit in memory that Python's allocator reuses. With 512 KiB it
+# asks the system for memory again and again, and loading takes twice as long.
 _BLOCK_BYTES = 64 * 2**10
 _GZIP = b"\x1f\x8b"
 _GZIP_WINDOW = 31

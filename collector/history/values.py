@@ -26,7 +26,7 @@ def hex_id(raw: bytes) -> str | None:
 
 def parse_time(text: str) -> int:
     """Unix nanoseconds, which `datetime` would round. Raises `ValueError`."""
-    # Ray's own form, of which a session has millions, a second's worth at a time.
+    # A fast path for Ray's own format. Many times share their second, so that part is cached.
     if len(text) == 30 and text[29] == "Z" and text[19] == "." and text[20:29].isdecimal():
         return _parse_cached(text[:19] + "Z") + int(text[20:29])
     return _parse(text)
@@ -64,7 +64,7 @@ def snake_keys(value: Any) -> Any:
 
 
 def json_object(text: str | bytes | None) -> Json:
-    """The object in a text of foreign JSON. Anything else counts as an empty one."""
+    """The object in a JSON text that we did not write. Anything else counts as an empty one."""
     if not text:
         return {}
     try:
@@ -75,7 +75,7 @@ def json_object(text: str | bytes | None) -> Json:
 
 
 def dig(value: object, *path: str) -> Any:
-    """The value at a path of keys in foreign JSON, or None where the shape is another."""
+    """The value at a path of keys in decoded JSON, or None if the JSON has another shape."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -11,7 +11,7 @@ Resources = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e30)]]
 
 
 class Message(msgspec.Struct, rename="camel", gc=False, frozen=True):
-    """Millions of these are made and none is part of a cycle, so the collector skips them."""
+    """Millions are made and none is part of a cycle, so they need no garbage collection."""
 
 
 class Function(Message, frozen=True):

@@ -72,7 +72,7 @@ def by_lineage(attempts: Sequence[Attempt], actor_names: Mapping[str, str]) -> J
 
 
 def _plant(branches: dict[str, Branch], parents: dict[str, str]) -> list[Branch]:
-    """The roots. A branch whose parent is unknown is one too, and a long chain is cut."""
+    """Builds the tree and returns its roots, which include orphans and cuts in long chains."""
     roots = []
     depths: dict[str, int] = {}
     for key in branches:
@@ -92,7 +92,7 @@ def _plant(branches: dict[str, Branch], parents: dict[str, str]) -> list[Branch]
 
 
 def _grouped(siblings: list[Branch]) -> list[Branch]:
-    """Totalled and sorted, with namesakes in one group."""
+    """Adds up and sorts the branches, and puts those with the same name in one group."""
     named = defaultdict(list)
     for branch in siblings:
         named[branch.name].append(_adopt(branch, _grouped(branch.children)))

@@ -34,7 +34,7 @@ def without_drivers(attempts: Iterable[Attempt]) -> list[Attempt]:
 
 
 def milliseconds(ns: int | None) -> float | None:
-    # Through a float, as Ray does it; whole numbers would now and then differ by one.
+    # Ray divides as floats. Integer division would sometimes differ from its result by one.
     return None if ns is None else ns // 1e6
 
 
