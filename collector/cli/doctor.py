@@ -50,7 +50,7 @@ def _show(name: str, finding: Finding) -> None:
 
 
 def _give_up() -> None:
-    """Runs in a thread, in case a file has blocked the loop."""
+    """Ends a doctor that hangs. It runs in a thread, since reading a file can block the loop."""
     suspects = (
         "STORAGE_BACKEND_CONFIG_PATH, RAY_AUTH_TOKEN_PATH, LOCAL_STORAGE_DIR and RAY_TMP_ROOT"
     )

@@ -150,7 +150,7 @@ def _misspelt_variables(environ: Mapping[str, str]) -> list[str]:
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
-    # Without the shared prefix, RAY_COLLECTOR_PUSH_INTERVAL leads to PUSH_INTERVAL.
+    # Names are compared without their prefix, so RAY_COLLECTOR_PUSH_INTERVAL finds PUSH_INTERVAL.
     stems = {name.removeprefix("RAY_COLLECTOR_").lower(): name for name in known}
     stem = word.removeprefix("RAY_COLLECTOR_").lower()
     return f"; the nearest is {stems[difflib.get_close_matches(stem, stems, 1, 0)[0]]}"

@@ -61,7 +61,7 @@ class Body(Protocol):
     def size(self) -> int: ...
 
     def read(self, start: int, end: int) -> bytes:
-        """Exactly these bytes. Stores clean up and pass on, unchanged, what this raises."""
+        """Exactly these bytes. If it raises, the store cleans up and raises the same error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +79,10 @@ class BytesBody:
 class Store(Protocol):
     """Objects below a root prefix.
 
-    Building a store does no I/O. Calls fail with `StoreError` only. A call that stops making
-    progress fails by itself; a slow one is left alone. Backing off is the caller's job. Different
-    keys may be written at once, one key only in turn. A failed or cancelled write leaves the old
-    object or the new one, and no unfinished upload.
+    Building a store does no I/O. Calls fail with `StoreError` only. A call times out when it stops
+    making progress, but never for being slow. Backing off is the caller's job. Different keys may
+    be written at once, but two writes to one key must not overlap. A failed or cancelled write
+    leaves the old object or the new one, and no unfinished upload.
     """
 
     @property
@@ -91,7 +91,7 @@ class Store(Protocol):
 
     @property
     def append_refusal(self) -> str:
-        """What to do about it, once the store has refused to append. Empty until then."""
+        """Empty while appends work. Once the store refuses them, a hint on how to allow them."""
 
     async def put(self, key: str, body: Body) -> Stored:
         """Replace the object. Creates the bucket if it proves to be missing."""
@@ -102,8 +102,8 @@ class Store(Protocol):
     async def append(self, key: str, body: Body, stored: Stored) -> Stored:
         """Make the object equal to `body`, which is `stored` followed by more bytes.
 
-        Sends everything where the store can do no better. If the object is no longer `stored`,
-        it either raises `Conflict` or sends everything.
+        A store that cannot append sends the whole body. If the object is no longer `stored`, the
+        store either raises `Conflict` or sends the whole body.
         """
 
     async def stat(self, key: str) -> Stored:
@@ -113,7 +113,7 @@ class Store(Protocol):
         """What `content[start:end]` gives, for offsets from zero up. Raises `NotFound`."""
 
     def objects(self, prefix: str) -> AsyncIterator[Entry]:
-        """All objects below `prefix` (empty, or ending in `/`), less folder placeholders."""
+        """All objects below `prefix` (empty, or ending in `/`), but no folder placeholders."""
 
     def folders(self, prefix: str) -> AsyncIterator[str]:
         """The bare names of the folders directly below `prefix`."""

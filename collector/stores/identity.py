@@ -27,7 +27,7 @@ for _library in ("aiobotocore.credentials", "azure.identity", "google.auth"):
 
 
 def require(module: str) -> None:
-    """Raise what importing it would, without the time and memory that takes."""
+    """Raise `ModuleNotFoundError` if the module is missing, without the cost of importing it."""
     if importlib.util.find_spec(module) is None:
         raise ModuleNotFoundError(name=module)
 
@@ -54,7 +54,7 @@ class Token:
 
 
 class Bearer:
-    """`fetch` must not cache: it is also called when the store rejects a token."""
+    """Keeps a bearer token fresh. `fetch` must not cache, as it also replaces a rejected token."""
 
     def __init__(self, fetch: Callable[[], Awaitable[Token]], hint: str) -> None:
         self._fetch = fetch
@@ -77,19 +77,19 @@ class Bearer:
         if self._token and time.time() < self._renew_at:
             return self._token
         try:
-            # The bound covers the wait for the lock, or hung requests would add up.
+            # The timeout includes the wait for the lock, so callers do not each hang in turn.
             async with asyncio.timeout(transport.STALL_SECONDS), self._lock:
                 if not self._token or time.time() >= self._renew_at:
                     self._token = await self._fetch()
-                    self._plan(self._token)
+                    self._schedule_renewal(self._token)
                 return self._token
         except Exception as error:  # The libraries raise whatever their files and programs do.
             # Renewal starts early, so a short outage of the token server stops nothing.
             if self._token and time.time() < self._token.expires:
-                self._plan(self._token)
+                self._schedule_renewal(self._token)
                 return self._token
             raise no_credentials(error, op, self._hint) from None
 
-    def _plan(self, token: Token) -> None:
+    def _schedule_renewal(self, token: Token) -> None:
         soonest = min(time.time() + _PAUSE_SECONDS, token.expires)
         self._renew_at = max(token.expires - RENEW_SECONDS, soonest)

@@ -125,7 +125,7 @@ class LocalStore:
         return self._root / key
 
     def _inside(self, path: Path) -> bool:
-        # A folder that someone else made may hold links to anywhere.
+        # A folder from someone else may hold symbolic links, which must not lead out of the store.
         return os.path.realpath(path) == str(path)
 
     def _status(self, key: str) -> os.stat_result:

@@ -118,7 +118,7 @@ class RemoteStore(abc.ABC):
     async def _delete(self, name: str) -> None: ...
 
     async def _make_bucket(self) -> StoreError | None:
-        """One request for all waiting writers. It may fail because another node was quicker."""
+        """Writers share one request. Its error is only returned, as another node may have won."""
         is_first = not self._making_bucket.locked()
         async with self._making_bucket:
             if is_first:
@@ -142,8 +142,9 @@ class RemoteStore(abc.ABC):
                 return
 
     async def _rewrite(self, key: str, body: Body, old: Stored, refusal: CannotAppend) -> Stored:
-        """Send everything, and stop appending unless only this object was at fault."""
-        # Without the right to list, a missing source is denied too.
+        """Send the whole object after a refused append, and turn appends off if all would fail."""
+        # A role that may not list is also denied the copy of a missing object. So appends are
+        # turned off only if the object was there, or if even the new one cannot be read.
         was_intact = await self._peek(key) == old
         stored = await self.put(key, body)
         if (was_intact or await self._peek(key) is None) and not self.append_refusal:

@@ -19,6 +19,7 @@ _T = TypeVar("_T")
 CLEANUP_SECONDS = 2.0
 RETRY_SECONDS = 0.2
 BUSY_HINT = "the store is overloaded or failing; check its health"
+BAD_OBJECT_HINT = "the store does not take this name or size"
 _ATTEMPTS = 4
 
 
@@ -27,7 +28,7 @@ class Retryable(StoreError):
 
 
 class BadCredentials(Denied):
-    """Loading credentials again may help, which it does not for a missing permission."""
+    """The credentials are missing, wrong or expired, so loading them again may help."""
 
 
 class NoBucket(NotFound):
@@ -39,12 +40,18 @@ class Unsupported(StoreError):
 
 
 class CannotAppend(StoreError):
-    """The store will not build this object from its stored self."""
+    """The store refuses a request that appending needs, so the whole object must be sent."""
 
 
-def is_retryable(status: int) -> bool:
-    """Whether all four vendors advise a retry."""
-    return status in (408, 429) or (status >= 500 and status != 501)
+def classify_status(status: int, address_hint: str) -> tuple[type[StoreError], str]:
+    """The error and hint for a response whose code means nothing more particular to its store."""
+    if status in (412, 416):
+        return Conflict, ""
+    if status == 413:
+        return Refused, BAD_OBJECT_HINT
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return Retryable, BUSY_HINT
+    return Unsupported if status in (400, 405, 501) else StoreError, address_hint
 
 
 def no_credentials(error: Exception, op: str, hint: str) -> BadCredentials:
@@ -82,7 +89,7 @@ class Keys:
 
 
 async def with_retries(request: Callable[[], Awaitable[_T]]) -> _T:
-    """For one step of a long upload, which would otherwise start again from its first byte."""
+    """Retries one step of a long upload, so that a blip does not restart it from its first byte."""
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(Retryable),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
@@ -106,7 +113,7 @@ async def briefly() -> AsyncIterator[None]:
 
 @contextlib.contextmanager
 def understood(op: str, hint: str) -> Iterator[None]:
-    """For reading an answer, which may come from a web server that is no store at all."""
+    """Wraps the parsing of a response, which may come from a web server that is not a store."""
     try:
         yield
     except (KeyError, TypeError, ValueError, SyntaxError) as error:
@@ -117,7 +124,7 @@ def understood(op: str, hint: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def needed_to_append() -> Iterator[None]:
-    """For a request that only appends make. If it is refused, objects are sent whole."""
+    """Wraps a request that only appends make, and turns its refusal into `CannotAppend`."""
     try:
         yield
     except BadCredentials:
@@ -130,7 +137,7 @@ def needed_to_append() -> Iterator[None]:
 
 @contextlib.contextmanager
 def if_allowed() -> Iterator[None]:
-    """Passes over what a retry cannot mend. That is left to the bucket's lifecycle rule."""
+    """Wraps clean-up, and ignores errors that no retry would fix, such as a missing permission."""
     try:
         yield
     except BadCredentials:

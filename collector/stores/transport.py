@@ -27,7 +27,7 @@ _WRITE_BYTES = 64 * 1024
 
 
 class Slice:
-    """A range of a body, read as it is sent. `failure` is what reading it raised."""
+    """A range of a body, read as it is sent. If reading it raises, `failure` keeps the error."""
 
     def __init__(self, body: Body, start: int = 0, end: int | None = None) -> None:
         self._body = body
@@ -55,17 +55,23 @@ class Slice:
 
 
 class _Stream(aiohttp.Payload):
-    """Starts afresh for each write, as aiohttp repeats a request on a connection that closed."""
-
-    _autoclose = True
+    """A request body that can be written twice, as aiohttp does when a connection has closed."""
 
     def __init__(self, body: Slice, progress: Callable[[], None]) -> None:
         super().__init__(body)
-        self._size = body.size
+        self._slice = body
         self._progress = progress
 
+    @property
+    def size(self) -> int:
+        return self._slice.size
+
+    @property
+    def autoclose(self) -> bool:
+        return True
+
     async def write(self, writer: AbstractStreamWriter) -> None:
-        for chunk in self._value.chunks():
+        for chunk in self._slice.chunks():
             for start in range(0, len(chunk), _WRITE_BYTES):
                 await writer.write(memoryview(chunk)[start : start + _WRITE_BYTES])
                 self._progress()
@@ -88,7 +94,7 @@ def byte_range(start: int, end: int | None) -> str:
 
 
 class Transport:
-    """`hint` names the settings that decide where requests go."""
+    """A pool of connections. `hint` tells an operator what to check when a request fails."""
 
     def __init__(self, hint: str, ca_bundle: str = "") -> None:
         self._hint = hint
@@ -105,19 +111,19 @@ class Transport:
         body: Slice | bytes = b"",
         work_seconds: float = 0,
     ) -> Response:
-        """Any answer, whatever its status. `work_seconds` is time for work on the server."""
+        """Returns the response of any status. The server gets `work_seconds` more to answer."""
         target = URL(url, encoded=True)
-        patience = STALL_SECONDS + work_seconds
+        stall_seconds = STALL_SECONDS + work_seconds
         loop = asyncio.get_running_loop()
         waiting = True
 
         def progress() -> None:
             # aiohttp's writer is a task of its own, and can outlive an early answer.
             if waiting and not watchdog.expired():
-                watchdog.reschedule(loop.time() + patience)
+                watchdog.reschedule(loop.time() + stall_seconds)
 
         try:
-            async with asyncio.timeout(patience) as watchdog:
+            async with asyncio.timeout(stall_seconds) as watchdog:
                 data: bytes | _Stream
                 if isinstance(body, Slice):
                     data = body.chunk() if body.size <= _WRITE_BYTES else _Stream(body, progress)
@@ -138,7 +144,7 @@ class Transport:
                     return Response(answer.status, answer.headers, content.getvalue())
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if not (isinstance(body, Slice) and body.failure):
-                raise self._explain(error, op, target, patience) from None
+                raise self._explain(error, op, target, stall_seconds) from None
             failure = body.failure
         finally:
             waiting = False
@@ -178,10 +184,11 @@ class Transport:
                 self._proxies[place] = proxy if "://" in proxy else f"http://{proxy}"
         return self._proxies[place]
 
-    def _explain(self, error: Exception, op: str, url: URL, patience: float) -> StoreError:
+    def _explain(self, error: Exception, op: str, url: URL, stall_seconds: float) -> StoreError:
         place = url.raw_authority
         if isinstance(error, TimeoutError):
-            return StoreError(f"{place} made no progress for {patience:g}s", op=op, hint=self._hint)
+            message = f"{place} made no progress for {stall_seconds:g}s"
+            return StoreError(message, op=op, hint=self._hint)
         # The text of a ClientResponseError holds the URL, and so any signature in it.
         said = error.message if isinstance(error, aiohttp.ClientResponseError) else error
         message = f"{place}: {safe_message(said) or type(error).__name__}"
@@ -193,7 +200,8 @@ class Transport:
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
     sock = socket.socket(*address[:3])
-    # Else the kernel takes megabytes at once, and sending them slowly looks like a hang.
+    # Without this the kernel accepts megabytes at once. While it sends them over a slow link, we
+    # would see no progress and give up.
     with contextlib.suppress(AttributeError, OSError):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _WRITE_BYTES)
     return sock

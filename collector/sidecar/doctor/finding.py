@@ -11,7 +11,7 @@ Verdict = Literal["ok", "skip", "warn", "FAIL"]
 
 @dataclass(frozen=True)
 class Finding:
-    """`warn` is for what works less well than it could, or cannot be told yet."""
+    """`warn` means that something works less well than it could, or cannot be checked yet."""
 
     verdict: Verdict
     text: str

@@ -8,7 +8,7 @@ from collector.format import layout
 from collector.sidecar.doctor.finding import Finding
 from collector.stores.base import BytesBody, Store, StoreError
 
-# S3 appends to nothing smaller, and appending needs permissions of its own.
+# Appending needs permissions of its own, and S3 can only append to an object of this size.
 _SIZE = 5 * 2**20
 _TAIL = 1024
 _WORK_SECONDS = 14

@@ -1,4 +1,4 @@
-"""Which storage account to use, and how to prove who we are."""
+"""The storage account to use, and the credentials for it."""
 
 import base64
 import hmac
@@ -64,9 +64,9 @@ class Account:
             kind = identity.WorkloadIdentityCredential
         else:
             kind = identity.DefaultAzureCredential
-        patience = transport.STALL_SECONDS / 2
+        timeout = transport.STALL_SECONDS / 2
         # A new credential each time: one that is kept holds on to old tokens and token files.
-        source = kind(connection_timeout=patience, read_timeout=patience, retry_total=1)
+        source = kind(connection_timeout=timeout, read_timeout=timeout, retry_total=1)
         async with source:
             token = await source.get_token("https://storage.azure.com/.default")
         return Token(token.token, token.expires_on)
@@ -90,7 +90,7 @@ def read_account(settings: StoreSettings) -> Account:
 
 
 def _parse(text: str) -> Account:
-    """No error repeats any part of the text."""
+    """Parses a connection string. It is a secret, so no error repeats any part of it."""
     pairs = (item.partition("=") for item in text.split(";"))
     values = {name.strip().lower(): value.strip() for name, _, value in pairs}
     if values.get("usedevelopmentstorage", "").lower() == "true":

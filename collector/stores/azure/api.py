@@ -10,12 +10,12 @@ from collector.stores.azure.account import Account
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 from collector.stores.identity import Bearer
 from collector.stores.remote import (
+    BAD_OBJECT_HINT,
     BUSY_HINT,
     BadCredentials,
     NoBucket,
     Retryable,
-    Unsupported,
-    is_retryable,
+    classify_status,
 )
 from collector.stores.transport import Response, Slice, Transport
 
@@ -84,15 +84,15 @@ class Api:
             return NotFound, ""
         if code in ("InvalidBlobOrBlock", "InvalidBlockId", "BlockCountExceedsLimit"):
             return BadBlocks, ""
-        if code in ("ConditionNotMet", "InvalidBlockList") or status == 416:
+        if code in ("ConditionNotMet", "InvalidBlockList"):
             return Conflict, ""
         if code.startswith(("Lease", "BlobImmutable", "BlobArchived", "InvalidBlobType")):
             return Refused, "the blob is leased, immutable, archived or not a block blob"
-        if code in ("InvalidResourceName", "InvalidUri", "OutOfRangeInput") or status == 413:
-            return Refused, "the store does not take this name or size"
-        if is_retryable(status) or code == "ContainerBeingDeleted":
+        if code in ("InvalidResourceName", "InvalidUri", "OutOfRangeInput"):
+            return Refused, BAD_OBJECT_HINT
+        if code == "ContainerBeingDeleted":
             return Retryable, BUSY_HINT
-        return Unsupported if status in (400, 405, 501) else StoreError, ADDRESS_HINT
+        return classify_status(status, ADDRESS_HINT)
 
     def _permission_hint(self, op: str, code: str) -> str:
         if self._bearer:

@@ -9,8 +9,9 @@ from collector.stores.base import PART_BYTES
 from collector.stores.remote import spans
 
 MAX_BLOCKS = 50_000
-# Each append adds a block and carries the whole list twice, so small blocks at the end are sent
-# again as one. Merging only those of one size class resends a byte once for each class at most.
+# Each append adds a block, and both fetches and sends the list of all blocks. To keep that list
+# short, a run of small blocks at the end is sent again as one block. Only blocks of one size class
+# are merged, so a byte is resent at most once for each class.
 SIZE_CLASSES = (4 * 2**20, 128 * 2**10, 4 * 2**10, 0)
 MERGE_COUNT = 32
 # All ids of a blob must have one length.
@@ -24,7 +25,7 @@ class Block:
 
 
 def new_id() -> str:
-    # Random, so a request that was given up on cannot land on a later block.
+    # Ids are random, so that a request that timed out cannot arrive late and replace a newer block.
     return base64.b64encode(os.urandom(6).hex().encode()).decode()
 
 

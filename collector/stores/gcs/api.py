@@ -12,15 +12,13 @@ from urllib.parse import quote, urlencode
 
 from collector.common.secrets import safe_message
 from collector.stores import transport
-from collector.stores.base import Conflict, Denied, NotFound, Refused, Stored, StoreError
+from collector.stores.base import Denied, NotFound, Refused, Stored, StoreError
 from collector.stores.identity import Bearer, Token, in_background
 from collector.stores.remote import (
-    BUSY_HINT,
+    BAD_OBJECT_HINT,
     BadCredentials,
     NoBucket,
-    Retryable,
-    Unsupported,
-    is_retryable,
+    classify_status,
     understood,
 )
 from collector.stores.transport import Response, Slice, Transport
@@ -113,13 +111,9 @@ class Api:
             return NoBucket, f"create the bucket {self.bucket}, or correct GCS_BUCKET"
         if status == 404:
             return NotFound, ""
-        if status in (412, 416):
-            return Conflict, ""
-        if is_retryable(status):
-            return Retryable, BUSY_HINT
-        if status == 413 or (status == 400 and "object name" in said.lower()):
-            return Refused, "the store does not take this name or size"
-        return Unsupported if status in (400, 405, 501) else StoreError, ADDRESS_HINT
+        if status == 400 and "object name" in said.lower():
+            return Refused, BAD_OBJECT_HINT
+        return classify_status(status, ADDRESS_HINT)
 
     def _fetch_token(self) -> Token:
         import google.auth

@@ -15,11 +15,11 @@ from collector.stores.objects import Page, RemoteStore
 from collector.stores.remote import Unsupported, briefly, if_allowed, needed_to_append, understood
 from collector.stores.transport import Response
 
-# Beside the folders that readers look into, so a tail never shows up in a session.
+# This is outside the folders that readers list, so a tail never shows up in a session.
 TAILS = ".collector-tmp/"
 # GCS throttles more than one write a second to one name.
 WRITE_SECONDS = 1.0
-# A live collector keeps a tail for a moment only.
+# A running collector deletes a tail within seconds, so one of this age was left by a crash.
 ORPHAN_SECONDS = 600.0
 _FIELDS = "items(name,size,updated),prefixes,nextPageToken"
 
@@ -34,23 +34,23 @@ class GcsStore(RemoteStore):
         # When each name was last written, oldest first, and for the last second only.
         self._written: dict[str, float] = {}
         self._has_swept = False
-        self._young: set[str] = set()  # Tails that the sweep found, and that may be in use.
-        self._owed: set[str] = set()  # Tails that are still to be deleted.
+        self._recent: set[str] = set()  # Tails that the sweep found, and that may be in use.
+        self._pending_deletes: set[str] = set()
         self._in_use: set[str] = set()
 
     async def close(self) -> None:
         try:
-            await self._settle()
+            await self._delete_pending()
         finally:
             await self._api.close()
 
     async def _put(self, name: str, body: Body) -> Stored:
-        async with self._turn(name, body):
+        async with self._paced_write(name, body):
             return await upload(self._api, name, body)
 
     async def _append(self, name: str, body: Body, stored: Stored) -> Stored:
         tail = self._tail(name)
-        async with self._turn(name, body):
+        async with self._paced_write(name, body):
             self._in_use.add(tail)
             try:
                 with needed_to_append():
@@ -58,8 +58,8 @@ class GcsStore(RemoteStore):
                     grown = await self._compose(name, stored, tail, added)
             finally:
                 self._in_use.discard(tail)
-                self._owed.add(tail)
-                await self._settle()
+                self._pending_deletes.add(tail)
+                await self._delete_pending()
         if grown is None:
             return await self._put(name, body)
         if grown.size != body.size:  # An emulator that ignores preconditions
@@ -112,8 +112,8 @@ class GcsStore(RemoteStore):
         return self._tails + hashlib.sha256(name.encode()).hexdigest()[:32]
 
     @contextlib.asynccontextmanager
-    async def _turn(self, name: str, body: Body) -> AsyncIterator[None]:
-        """Paces writes to one name, and tidies up after one that worked."""
+    async def _paced_write(self, name: str, body: Body) -> AsyncIterator[None]:
+        """Keeps writes to one name a second apart. After one succeeds, deletes leftover tails."""
         if (last := self._written.get(name)) is not None:
             await asyncio.sleep(last + WRITE_SECONDS - time.monotonic())
         try:
@@ -126,10 +126,10 @@ class GcsStore(RemoteStore):
         self._note_write(name)
         if body.size >= self.min_append_bytes and not self._has_swept:
             await self._sweep()
-        if self._young and (tail := self._tail(name)) in self._young:
-            self._young.remove(tail)
-            self._owed.add(tail)
-        await self._settle()
+        if self._recent and (tail := self._tail(name)) in self._recent:
+            self._recent.remove(tail)
+            self._pending_deletes.add(tail)
+        await self._delete_pending()
 
     def _note_write(self, name: str) -> None:
         now = time.monotonic()
@@ -145,17 +145,17 @@ class GcsStore(RemoteStore):
             async for page in self._pages(self._tails, ""):
                 for entry in page.objects:
                     is_orphan = entry.modified < time.time() - ORPHAN_SECONDS
-                    (self._owed if is_orphan else self._young).add(entry.key)
+                    (self._pending_deletes if is_orphan else self._recent).add(entry.key)
 
-    async def _settle(self) -> None:
-        if not self._owed:
+    async def _delete_pending(self) -> None:
+        if not self._pending_deletes:
             return
         async with briefly():
-            while due := self._owed - self._in_use:
-                self._owed.remove(tail := due.pop())
+            while due := self._pending_deletes - self._in_use:
+                self._pending_deletes.remove(tail := due.pop())
                 try:
                     with if_allowed():
                         await self._delete(tail)
                 except BaseException:
-                    self._owed.add(tail)
+                    self._pending_deletes.add(tail)
                     raise

@@ -44,7 +44,7 @@ class _Session:
         self._body = body
         self._start = start
         self._size = body.size - start
-        # How much GCS has kept. After a failure, only GCS knows.
+        # How many bytes GCS has kept. It is None after a failure, until we have asked.
         self._kept: int | None = 0
 
     async def run(self) -> Stored:

@@ -29,26 +29,29 @@ from collector.stores.transport import Response, Slice, Transport
 
 @dataclass
 class _Exchange:
-    """One call. Bodies pass by botocore, which would read them in threads, and hash them."""
+    """One call. botocore is never shown the body, since it would read it in threads and hash it."""
 
     op: str
     params: dict[str, Any]
     body: Slice | None
     work_seconds: float
     sent: bool = False
-    # A refusal that the shortcut got. botocore is given it in place of its first answer.
+    # An error response to the shortcut. botocore parses it as if it had sent the request itself.
     refusal: Response | None = None
     response: Response | None = None
 
 
-@dataclass
-class _Read:
-    """A response that has been read to its end."""
+class _ReadResponse(AioAWSResponse):
+    """A response of our transport, as the handler of botocore's `before-send` event returns it."""
 
-    data: bytes
+    def __init__(self, url: str, response: Response) -> None:
+        headers: Any = {name.lower(): value for name, value in response.headers.items()}
+        super().__init__(url, response.status, headers, raw=None)
+        self._body = response.body
 
-    async def read(self) -> bytes:
-        return self.data
+    @property
+    async def content(self) -> bytes:  # type: ignore[override]
+        return self._body
 
 
 _exchange: contextvars.ContextVar[_Exchange] = contextvars.ContextVar("exchange")
@@ -75,10 +78,11 @@ class Client:
             if body and self._needs_digest:
                 params = {**params, "ContentMD5": body.md5()}
             try:
-                answer = await self._call(login, _Exchange(op, params, body, work_seconds))
+                async with login.in_use():
+                    answer = await self._call(login, _Exchange(op, params, body, work_seconds))
             except BadCredentials:
                 login.expires = 0
-                # Credentials that used to work have probably been replaced already.
+                # If these credentials used to work, newer ones are probably waiting: try again.
                 if not has_worked:
                     raise
             except NeedsDigest:
@@ -90,6 +94,9 @@ class Client:
                 return answer
 
     async def close(self) -> None:
+        if self._login:
+            await self._login.retire()
+            self._login = None
         await self._transport.close()
 
     async def _call(self, login: Login, exchange: _Exchange) -> dict[str, Any]:
@@ -142,8 +149,7 @@ class Client:
         if exchange.op == "PutObject" and response.status == 200:
             authorization = headers.get("Authorization", "")
             self._shortcut = Shortcut.learn(exchange.params["Key"], request.url, authorization)
-        lower: Any = {name.lower(): value for name, value in response.headers.items()}
-        return AioAWSResponse(request.url, response.status, lower, _Read(response.body))
+        return _ReadResponse(request.url, response)
 
     def _explain(self, error: Exception, exchange: _Exchange) -> StoreError:
         if not exchange.sent:
@@ -160,9 +166,11 @@ class Client:
         if self._login and self._login.expires > time.time():
             return self._login
         try:
-            # The bound covers the wait for the lock, or hung logins would add up.
+            # The timeout includes the wait for the lock, so callers do not each hang in turn.
             async with asyncio.timeout(transport.STALL_SECONDS), self._logging_in:
                 if self._login is None or self._login.expires <= time.time():
+                    if self._login:
+                        await self._login.retire()
                     self._login = await log_in(self._target, self._loader)
                     self._login.client.meta.events.register("before-send.s3", self._send)
                 return self._login

@@ -3,12 +3,12 @@
 from collector.common.secrets import safe_message
 from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
 from collector.stores.remote import (
+    BAD_OBJECT_HINT,
     BUSY_HINT,
     BadCredentials,
     NoBucket,
     Retryable,
-    Unsupported,
-    is_retryable,
+    classify_status,
 )
 from collector.stores.s3.target import Target
 
@@ -87,15 +87,13 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         status == 404 and op in ("HeadObject", "GetObject", "UploadPartCopy")
     ):
         return NotFound, ""
-    if status in (412, 416):
-        return Conflict, ""
     if code in _BAD_OBJECT:
-        return Refused, "the store does not take this name or size"
+        return Refused, BAD_OBJECT_HINT
     if status == 507 or "Quota" in code:
         return StoreError, "free some space in the store, or raise the bucket's quota"
-    if code in _RETRYABLE or is_retryable(status):
+    if code in _RETRYABLE:
         return Retryable, BUSY_HINT
-    return Unsupported if status in (400, 405, 501) else StoreError, target.address_hint
+    return classify_status(status, target.address_hint)
 
 
 def _permission_hint(target: Target, op: str) -> str:

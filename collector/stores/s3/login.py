@@ -1,7 +1,9 @@
 """Makes a botocore client, with whatever credentials can be found now."""
 
+import contextlib
 import math
 import os
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +17,31 @@ from collector.stores.s3.target import Target
 
 @dataclass
 class Login:
-    """A client is bound to the source of credentials that it found when it was made."""
+    """A client keeps the source of credentials that it first found, so a new one needs a login."""
 
     client: Any
     credentials: Any
     expires: float
+    resources: contextlib.AsyncExitStack
     has_worked: bool = False
+    _calls: int = 0
+    _is_retired: bool = False
+
+    @contextlib.asynccontextmanager
+    async def in_use(self) -> AsyncIterator[None]:
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            if self._is_retired:
+                await self.retire()
+
+    async def retire(self) -> None:
+        """Close the client, now or when the last call that uses it has ended."""
+        self._is_retired = True
+        if not self._calls:
+            await self.resources.aclose()
 
 
 async def log_in(target: Target, loader: Loader) -> Login:
@@ -28,11 +49,11 @@ async def log_in(target: Target, loader: Loader) -> Login:
     session = AioSession()
     session.register_component("data_loader", loader)
     # These defaults also reach the clients that fetch credentials.
-    patience = transport.STALL_SECONDS / 2
+    timeout = transport.STALL_SECONDS / 2
     session.set_default_client_config(
         AioConfig(
-            connect_timeout=patience,
-            read_timeout=patience,
+            connect_timeout=timeout,
+            read_timeout=timeout,
             retries={"total_max_attempts": 1, "mode": "standard"},
         )
     )
@@ -51,16 +72,18 @@ async def log_in(target: Target, loader: Loader) -> Login:
     # Given a wrong region, S3 names the right one, and botocore goes there from then on.
     region = target.region or os.environ.get("AWS_REGION")
     region = region or session.get_config_variable("region") or "us-east-1"
-    # Leaving closes only the client's own connection pool, which we never use.
-    async with session.create_client(
-        "s3", region_name=region, endpoint_url=target.endpoint, config=config
-    ) as client:
-        return Login(client, await session.get_credentials(), expires)
+    async with contextlib.AsyncExitStack() as resources:
+        client = await resources.enter_async_context(
+            session.create_client(
+                "s3", region_name=region, endpoint_url=target.endpoint, config=config
+            )
+        )
+        return Login(client, await session.get_credentials(), expires, resources.pop_all())
 
 
 def _tidy_environment() -> None:
-    # botocore takes an empty AWS_PROFILE or AWS_DEFAULT_REGION at its word, and a Secret made
-    # with `echo` ends in a newline.
+    # botocore would use an empty AWS_PROFILE or AWS_DEFAULT_REGION as a name, and a Secret that
+    # was made with `echo` ends in a newline.
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         if value := os.environ[name].strip():
             os.environ[name] = value

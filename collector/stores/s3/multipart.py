@@ -1,4 +1,4 @@
-"""Multipart uploads, none of which is left open."""
+"""Multipart uploads. One that fails is aborted, since the store bills its parts until then."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _SLOWEST_COPY = 4 * 2**20  # bytes a second
 def plan(kept: int, size: int) -> tuple[list[Span], list[Span]]:
     """The ranges to copy from the first `kept` bytes, and the ranges to send."""
     count = min(-(-kept // COPY_BYTES), MAX_PARTS // 2)
-    # Equal shares, since a short remainder would be below the least size of a part.
+    # The copies are of equal size, since a short last one could be too small for a part.
     copies = [(kept * index // count, kept * (index + 1) // count) for index in range(count)]
     return copies, spans(kept, size, max(PART_BYTES, -((kept - size) // (MAX_PARTS - count))))
 
@@ -38,13 +38,13 @@ class Uploads:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._active: set[str] = set()
-        # Names for which no upload of an earlier process, or one whose id was lost, is open.
+        # Names whose leftover uploads, such as those of a killed process, have been aborted.
         self._swept: set[str] = set()
-        # Uploads still to abort, as name and id. With no id, all of that name's.
-        self._owed: list[tuple[str, str | None]] = []
+        # Uploads still to abort, as name and id. An id of None stands for all uploads of the name.
+        self._pending_aborts: list[tuple[str, str | None]] = []
 
     async def write(self, name: str, body: Body, base: Stored | None = None) -> Stored:
-        """Send `body`, less the part that can be copied from the stored object `base`."""
+        """Store `body`. Its start is not sent if the store can copy it from the object `base`."""
         self._active.add(name)
         try:
             if name not in self._swept:
@@ -59,16 +59,16 @@ class Uploads:
                 raise
         finally:
             self._active.discard(name)
-        await self.settle()
+        await self.retry_aborts()
         return stored
 
-    async def settle(self) -> None:
+    async def retry_aborts(self) -> None:
         """Try again the aborts that failed."""
-        if self._owed:
+        if self._pending_aborts:
             async with briefly():
-                # A sweep would take the upload in progress with it.
-                while due := [debt for debt in self._owed if debt[0] not in self._active]:
-                    await self._pay(due[0])
+                # Aborting all uploads of a name that is being written would abort that write too.
+                while due := [p for p in self._pending_aborts if p[0] not in self._active]:
+                    await self._abort_pending(due[0])
 
     async def _fill(self, upload: dict[str, str], body: Body, base: Stored | None) -> Stored:
         copies, sends = plan(base.size if base else 0, body.size)
@@ -112,24 +112,24 @@ class Uploads:
         return await with_retries(lambda: self._call(op, **params))
 
     async def _abandon(self, name: str, opening: asyncio.Future[dict[str, Any]]) -> None:
-        debt: tuple[str, str | None] = name, None
-        self._owed.append(debt)
+        pending: tuple[str, str | None] = name, None
+        self._pending_aborts.append(pending)
         async with briefly():
             with contextlib.suppress(StoreError):
                 upload = (await opening)["UploadId"]
-                self._owed.remove(debt)
-                self._owed.append(debt := (name, upload))
-            # One debt for a name is enough, however long an outage lasts.
-            self._owed = list(dict.fromkeys(self._owed))
-            await self._pay(debt)
+                self._pending_aborts.remove(pending)
+                self._pending_aborts.append(pending := (name, upload))
+            # One entry for a name is enough, however long an outage lasts.
+            self._pending_aborts = list(dict.fromkeys(self._pending_aborts))
+            await self._abort_pending(pending)
 
-    async def _pay(self, debt: tuple[str, str | None]) -> None:
-        name, upload = debt
-        self._owed.remove(debt)
+    async def _abort_pending(self, pending: tuple[str, str | None]) -> None:
+        name, upload = pending
+        self._pending_aborts.remove(pending)
         try:
             await (self._abort(name, upload) if upload else self._sweep(name))
         except BaseException:
-            self._owed.append(debt)
+            self._pending_aborts.append(pending)
             raise
 
     async def _sweep(self, name: str) -> None:

@@ -10,12 +10,17 @@ from urllib.parse import quote
 
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
-from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
 
 # Other schemes, such as that of directory buckets, stay with botocore.
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
-_UNSIGNED_BODY = Config(s3={"payload_signing_enabled": False})
+
+
+class _Signer(S3SigV4Auth):
+    """Leaves the body out of the signature, so that it is read only once, as it is sent."""
+
+    def payload(self, request: AWSRequest) -> str:
+        return "UNSIGNED-PAYLOAD"
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,5 @@ class Shortcut:
         """The URL and headers that store `name`."""
         url = self.bucket_url + quote(name)
         request = AWSRequest("PUT", url)
-        request.context["client_config"] = _UNSIGNED_BODY
-        S3SigV4Auth(credentials, "s3", self.region).add_auth(request)
+        _Signer(credentials, "s3", self.region).add_auth(request)
         return url, dict(request.headers.items())

@@ -14,8 +14,8 @@ from collector.stores.transport import Response, Slice
 if TYPE_CHECKING:
     from collector.stores.s3.client import Client
 
-# Operation: what its answer must hold, for it to have come from S3.
-_PROOF = {
+# A response that lacks this field came from some other server, such as a login page.
+_REQUIRED_FIELD = {
     "CompleteMultipartUpload": "ETag",
     "CreateMultipartUpload": "UploadId",
     "HeadObject": "ETag",
@@ -36,7 +36,7 @@ class S3Store(RemoteStore):
     async def close(self) -> None:
         if self._client:
             try:
-                await self._uploads.settle()
+                await self._uploads.retry_aborts()
             finally:
                 await self._client.close()
 
@@ -44,7 +44,7 @@ class S3Store(RemoteStore):
         if body.size > PART_BYTES:
             return await self._uploads.write(name, body)
         answer = await self._call("PutObject", Key=name, body=Slice(body))
-        await self._uploads.settle()
+        await self._uploads.retry_aborts()
         return Stored(body.size, answer["ETag"])
 
     async def _append(self, name: str, body: Body, stored: Stored) -> Stored:
@@ -90,7 +90,7 @@ class S3Store(RemoteStore):
         if op == "UploadPartCopy":
             params["CopySource"] = {"Bucket": self._target.bucket, "Key": params["Key"]}
         answer = await self._client.call(op, params, body, work_seconds)
-        if op in _PROOF and _PROOF[op] not in answer:
-            message = f"not an S3 answer: it has no {_PROOF[op]}"
+        if op in _REQUIRED_FIELD and _REQUIRED_FIELD[op] not in answer:
+            message = f"not an S3 answer: it has no {_REQUIRED_FIELD[op]}"
             raise StoreError(message, op=op, hint=self._target.address_hint)
         return answer

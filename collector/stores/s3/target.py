@@ -1,4 +1,4 @@
-"""Where an S3 client sends its requests, and the words for what can go wrong there."""
+"""Where an S3 client sends its requests, and the hints for its errors."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
