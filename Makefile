@@ -6,11 +6,12 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 # Without bytecode, every Ray worker is slow to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint bench setup lock clean
+.PHONY: help demo test test-lowest lint bench setup lock clean
 
 help:
 	@echo 'make demo    run a local Ray beside the collector, and show what was stored'
 	@echo 'make test    run the tests (ARGS goes to pytest)'
+	@echo 'make test-lowest   run the quick tests on the lowest versions that pyproject.toml allows'
 	@echo 'make lint    run ruff, mypy and import-linter'
 	@echo 'make bench   run the benchmarks (needs minio; ARGS=--help lists the options)'
 	@echo 'make lock    pin requirements/ again (ARGS=--upgrade takes newer versions)'
@@ -21,6 +22,17 @@ demo: .venv/demo-ready
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# These start no Ray and no browser, and between them they use every library.
+QUICK := tests/common tests/format tests/rayio tests/settings tests/history \
+	tests/stores/test_contract.py tests/stores/test_s3.py tests/stores/test_identity.py \
+	tests/sidecar/test_poll.py tests/sidecar/test_port.py tests/sidecar/test_spool.py \
+	tests/replay/test_recordings.py tests/replay/test_server.py
+
+# The test that is left out needs the protobuf definitions of the newest Ray.
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/python -m pytest --numprocesses 2 --dist loadgroup -m 'not ray' $(QUICK) \
+		-k 'not as_ray_would_have_sent_it' $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -36,13 +48,12 @@ setup: .venv/dev-ready
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 	pyproject.toml --extra gcs --extra azure --extra oss
 
-lock: | $(BIN)/pip
-	$(PIP) uv
+lock: setup
 	$(LOCK) --extra plot requirements/dev.in -o requirements/dev.txt $(ARGS)
 	$(LOCK) -c requirements/dev.txt -o requirements/image.txt --upgrade
 
 clean:
-	rm -rf .venv
+	rm -rf .venv .venv-lowest
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with PYTHON=")'
@@ -57,3 +68,14 @@ $(BIN)/pip:
 	@echo 'Installing the collector and its test tools in .venv. This takes a few minutes, once.'
 	@$(PIP) --no-deps --requirement requirements/dev.txt --editable .
 	@touch $@ .venv/demo-ready
+
+# The oldest Ray goes in without its dependencies, because only its web UI is used.
+.venv-lowest/ready: pyproject.toml requirements/test.in | .venv/dev-ready
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	@$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --no-deps \
+		--all-extras --no-strip-extras pyproject.toml -o .venv-lowest/all.txt >/dev/null
+	@grep -v '^ray' .venv-lowest/all.txt | $(BIN)/uv pip install --quiet --python .venv-lowest \
+		--requirement - --requirement requirements/test.in --editable .
+	@grep '^ray' .venv-lowest/all.txt | $(BIN)/uv pip install --quiet --python .venv-lowest \
+		--no-deps --requirement -
+	@touch $@
