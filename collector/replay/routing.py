@@ -50,16 +50,23 @@ class SessionRoutes(list[web.RouteDef]):
 
 async def _session(request: web.Request) -> Session:
     library = request.app[LIBRARY]
-    address = "/".join(request.match_info[part] for part in ("namespace", "cluster", "session"))
-    found = await library.matching(address)
+    asked = "/".join(request.match_info[part] for part in ("namespace", "cluster", "session"))
+    found = await library.matching(asked)
     if not found:
-        raise Unknown(f"there is no session {address!r}; / lists them")
+        raise Unknown(f"there is no session {asked!r}; / lists them")
     if len(found) > 1:
         choices = " or ".join(f"/{catalog.owned_address(keys)}/" for keys in found)
         raise Ambiguous(f"clusters of several owners have this address; use {choices}")
     session = library.open(found[0])
     (await session.summary()).check_format()
     return session
+
+
+async def address(request: web.Request, session: Session) -> str:
+    """The session's address as `collector ls` gives it, without listing the store again."""
+    short = catalog.short_address(session.keys)
+    is_shared = len(await request.app[LIBRARY].matching(short)) > 1
+    return catalog.owned_address(session.keys) if is_shared else short
 
 
 def own_uri(request: web.Request) -> str:
