@@ -18,13 +18,14 @@ RUN /opt/pip/bin/pip wheel --no-deps --wheel-dir dist . \
     && /opt/pip/bin/pip --python /opt/collector/bin/python install --no-index \
         "$(echo dist/*.whl)[gcs,azure,oss]"
 
-# Replay serves the files of Ray's web UI and runs none of Ray, so the rest is left behind.
+# Replay serves the files of Ray's web UI and of plotly, and runs neither, so the rest is left behind.
 FROM ${BASE} AS ui
 COPY requirements/image-ui.txt ./
 RUN python3 -m venv /opt/pip \
     && /opt/pip/bin/pip install --no-cache-dir --no-deps --no-compile --target /ray -r image-ui.txt \
     && mkdir /ui && cd /ray \
-    && cp -r --parents ray/__init__.py ray/dashboard/client/build ray-*.dist-info /ui
+    && cp -r --parents ray/__init__.py ray/dashboard/client/build ray-*.dist-info \
+        plotly/__init__.py plotly/package_data/plotly.min.js plotly-*.dist-info /ui
 
 FROM ${BASE} AS runtime
 COPY --from=build /opt/collector /opt/collector

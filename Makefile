@@ -49,7 +49,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 	pyproject.toml --extra gcs --extra azure --extra oss
 
 lock: setup
-	$(LOCK) --extra plot requirements/dev.in -o requirements/dev.txt $(ARGS)
+	$(LOCK) --extra plot --extra ui requirements/dev.in -o requirements/dev.txt $(ARGS)
 	$(LOCK) -c requirements/dev.txt -o requirements/image.txt --upgrade
 
 clean:

@@ -13,7 +13,9 @@ from benchmarks import report, throttle
 from benchmarks.options import add_logs_option, our_rig, positive
 from benchmarks.process import RunFailed
 from benchmarks.rig import OURS, Rig, Side
-from benchmarks.rows import ROWS
+from benchmarks.rows import all_rows
+
+ROWS = all_rows()
 
 
 def _program(text: str) -> tuple[str, ...]:

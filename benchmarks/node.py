@@ -16,6 +16,7 @@ NODE_ID = "6d98440d4af54656674e54d98478a416724733dbc5fa355a252ae9fe"
 
 _INDEX = json.loads((RECORDING / "dashboard" / "index.json").read_text())
 _ANSWERS = {uri: RECORDING / "dashboard" / name for uri, name in _INDEX.items()}
+del _ANSWERS["/api/v0/platform_events"]  # The recorded answer is the text of a 404.
 _ANSWERS["/metrics"] = RECORDING / "metrics.prom"
 
 

@@ -41,6 +41,12 @@ def _plain_log():
     structlog.reset_defaults()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Readers keep an index under XDG_CACHE_HOME, and the tests must not fill the user's."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def root():
     """A folder for Ray, with a path short enough for its sockets."""

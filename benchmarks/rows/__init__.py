@@ -1,20 +1,16 @@
-"""The rows of the table. Each runs once on a rig, and returns its figures."""
+"""The rows of the table. Each runs once on a rig, and returns its figures.
 
+Each module of this package names its rows in a dictionary `ROWS`.
+"""
+
+import importlib
+import pkgutil
 from collections.abc import Callable
 
 from benchmarks.rig import Figures, Rig
-from benchmarks.rows import idle, ingest, lifetime, replay
 
-ROWS: dict[str, Callable[[Rig], Figures]] = {
-    "ingest": ingest.large_batches,
-    "ingest-small": ingest.small_batches,
-    "sustained": ingest.sustained,
-    "sustained-gzip": ingest.sustained_gzip,
-    "shutdown": lifetime.shutdown,
-    "shutdown-quiet": lifetime.quiet_shutdown,
-    "big-log": lifetime.big_log,
-    "idle": idle.still_logs,
-    "idle-ray": idle.beside_ray,
-    "start": lifetime.start,
-    "replay": replay.first_task_list,
-}
+
+def all_rows() -> dict[str, Callable[[Rig], Figures]]:
+    names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+    modules = map(importlib.import_module, names)
+    return {name: row for each in modules for name, row in getattr(each, "ROWS", {}).items()}

@@ -61,3 +61,6 @@ def _watch(rig: Rig, process: Process, proxy: FaultProxy) -> Figures:
         "resident MiB": process.facts.memory_info().rss / MIB,
         "peak MiB": process.peak_mib(),
     }
+
+
+ROWS = {"idle": still_logs, "idle-ray": beside_ray}

@@ -77,3 +77,11 @@ def _without_a_pause(rig: Rig, env: Mapping[str, str]) -> Figures:
 
 def _p99_ms(sender: Sender) -> float:
     return 1000 * sorted(sender.latencies)[len(sender.latencies) * 99 // 100]
+
+
+ROWS = {
+    "ingest": large_batches,
+    "ingest-small": small_batches,
+    "sustained": sustained,
+    "sustained-gzip": sustained_gzip,
+}

@@ -57,3 +57,11 @@ def big_log(rig: Rig) -> Figures:
         seconds = pod.shut_down()
         pod.check()
         return {"peak MiB": pod.process.peak_mib(), "seconds": seconds}
+
+
+ROWS = {
+    "shutdown": shutdown,
+    "shutdown-quiet": quiet_shutdown,
+    "big-log": big_log,
+    "start": start,
+}

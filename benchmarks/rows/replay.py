@@ -93,3 +93,6 @@ def _stored_session(rig: Rig, tasks: int) -> Bucket:
         pod.shut_down()
         pod.check(sender)
     return bucket
+
+
+ROWS = {"replay": first_task_list}

@@ -18,6 +18,7 @@ NODE_EVENTS = "node_events"
 JOB_EVENTS = "job_events"
 REJECTED = "rejected"
 METRICS = "metrics"
+DATASETS = "datasets"
 
 _COMPONENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _SESSION_TIME = re.compile(r"session_(\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d{6})")
@@ -123,6 +124,10 @@ def session_start(name: str) -> datetime | None:
 
 def job_stream(job: str) -> str:
     return f"{JOB_EVENTS}/{job}"
+
+
+def dataset_stream(job: str) -> str:
+    return f"{DATASETS}/{job}"
 
 
 def is_segment(key: str) -> bool:

@@ -10,6 +10,8 @@ from collector.common.text import byte_size
 from collector.format.manifest import Loss
 
 LOSS_KINDS = (
+    "answer_dropped",
+    "events_dropped",
     "export_removed",
     "export_unread",
     "log_deleted",
