@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import os
+import re
 import signal
 from urllib.parse import quote
 
@@ -12,8 +13,8 @@ from aiohttp import web
 from collector.cli.commands import CommandError, chosen_store, command_parser
 from collector.common.text import counted
 from collector.history import catalog
-from collector.replay import ui
-from collector.replay.app import create_app, is_loopback
+from collector.replay import hosts, ui
+from collector.replay.app import create_app
 from collector.stores.base import Store, StoreError
 
 DEFAULT_PORT = 8266
@@ -28,6 +29,21 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--port", type=int, default=DEFAULT_PORT, help="0 takes a free one (default: %(default)s)"
     )
+    parser.add_argument(
+        "--allowed-host",
+        action="append",
+        default=[],
+        type=_host_name,
+        metavar="NAME",
+        help="also answer to this name, as a proxy in front passes it on; may be repeated",
+    )
+    parser.add_argument(
+        "--path-prefix",
+        default="",
+        type=_path_prefix,
+        metavar="PATH",
+        help="serve everything but /healthz below this path, such as /ray",
+    )
     options = parser.parse_args(argv)
     if not 0 <= options.port <= 65535:
         parser.error("--port must be from 0 to 65535")
@@ -36,6 +52,19 @@ def main(argv: list[str]) -> int:
     logging.basicConfig(format="collector: %(message)s")
     asyncio.run(_until_signal(options))
     return 0
+
+
+def _host_name(text: str) -> str:
+    if name := hosts.host_name(text.strip()):
+        return name
+    raise argparse.ArgumentTypeError(f"expected one name such as ray.example.com, not {text!r}")
+
+
+def _path_prefix(text: str) -> str:
+    levels = [level for level in text.split("/") if level]
+    if not all(re.fullmatch(r"[\w-][\w.-]*", level, re.ASCII) for level in levels):
+        raise argparse.ArgumentTypeError(f"expected a plain path such as /ray, not {text!r}")
+    return "".join(f"/{level}" for level in levels)
 
 
 async def _until_signal(options: argparse.Namespace) -> None:
@@ -49,15 +78,21 @@ async def _until_signal(options: argparse.Namespace) -> None:
 
 async def _serve(options: argparse.Namespace) -> None:
     async with chosen_store(options.store) as store:
-        build, loopback = ui.find_build(), is_loopback(options.host)
-        app = create_app(store, ui_build=build, loopback=loopback)
+        build, loopback = ui.find_build(), hosts.is_loopback(options.host)
+        app = create_app(
+            store,
+            ui_build=build,
+            loopback=loopback,
+            allowed_hosts=options.allowed_host,
+            path_prefix=options.path_prefix,
+        )
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS, handler_cancellation=True
         )
         await runner.setup()
         try:
             url = await _listen(runner, options.host, options.port)
-            await _announce(store, url, loopback=loopback)
+            await _announce(store, f"{url}{options.path_prefix}/", loopback=loopback)
             if build is None:
                 log.warning("serving only the API: `pip install '.[ui]'` adds Ray's web UI")
             await asyncio.Event().wait()
@@ -74,7 +109,7 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
         raise CommandError(
             f"cannot listen on {host} port {port}: {reason}; choose another --host or --port"
         ) from error
-    return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+    return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
 
 
 async def _announce(store: Store, url: str, *, loopback: bool) -> None:

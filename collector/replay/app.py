@@ -1,8 +1,7 @@
 """Builds the replay server from its routes, with the Host check and error handling they share."""
 
-import ipaddress
 import logging
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from aiohttp import web
@@ -10,14 +9,21 @@ from aiohttp.typedefs import Handler
 
 from collector.history.errors import BadParameter, Unknown
 from collector.history.summary import UnsupportedFormat
-from collector.replay import cluster_routes, log_routes, pages, state_routes, stored_routes, ui
+from collector.replay import (
+    cluster_routes,
+    hosts,
+    log_routes,
+    pages,
+    state_routes,
+    stored_routes,
+    ui,
+)
 from collector.replay.library import Library
-from collector.replay.routing import LIBRARY, SESSION, Ambiguous, failure
+from collector.replay.routing import LIBRARY, PATH_PREFIX, SESSION, Ambiguous, failure
 from collector.stores.base import NotFound, Refused, Store, StoreError
 
 log = logging.getLogger(__name__)
 
-_HOST = re.compile(r"(?:\[([^]]+)\]|([^:]+))(?::\d*)?")
 _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (BadParameter, 400),
     (Refused, 400),
@@ -29,37 +35,37 @@ _STATUSES: tuple[tuple[type[Exception], int], ...] = (
 )
 
 
-def create_app(store: Store, *, ui_build: Path | None, loopback: bool) -> web.Application:
-    """With `loopback`, requests are refused unless their Host header names this machine."""
-    checks = [_local_hosts_only] if loopback else []
-    app = web.Application(middlewares=[*checks, _explain_errors])
+def create_app(
+    store: Store,
+    *,
+    ui_build: Path | None,
+    loopback: bool,
+    allowed_hosts: Sequence[str] = (),
+    path_prefix: str = "",
+) -> web.Application:
+    """The Host header is checked on `loopback`, and wherever `allowed_hosts` are given."""
+    checks = [hosts.only(allowed_hosts)] if loopback or allowed_hosts else []
+    server = web.Application(middlewares=checks)
+    server.router.add_get(hosts.HEALTH, _health)
+    server.on_response_prepare.append(_forbid_sniffing)
+    app = web.Application() if path_prefix else server
+    app[PATH_PREFIX] = path_prefix
+    app.middlewares.append(_explain_errors)
+    _add_routes(app, store, ui_build)
+    if path_prefix:
+        server.router.add_get(path_prefix, _add_slash)
+        server.add_subapp(path_prefix, app)
+    return server
+
+
+def _add_routes(app: web.Application, store: Store, ui_build: Path | None) -> None:
     app[LIBRARY], app[ui.FILES] = Library(store), ui.list_files(ui_build)
     app.router.add_get("/", pages.index)
-    app.router.add_get("/healthz", _health)
     app.router.add_get(SESSION.rstrip("/"), _add_slash)
     for module in (ui, state_routes, cluster_routes, log_routes, stored_routes):
         app.add_routes(module.routes)
     app.add_routes(stored_routes.fallback)
-    app.on_response_prepare.append(_forbid_sniffing)
     app.on_shutdown.append(_stop_loading)
-    return app
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"
-
-
-@web.middleware
-async def _local_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # This stops DNS rebinding: a web page whose own host name is made to resolve to 127.0.0.1
-    # could otherwise read every log through the user's browser.
-    found = _HOST.fullmatch(request.headers.get("Host", "localhost"))
-    if not found or not is_loopback(found[1] or found[2]):
-        return failure(403, "this server answers only to localhost; see --host")
-    return await handler(request)
 
 
 @web.middleware

@@ -19,6 +19,7 @@ from collector.replay.library import Library
 from collector.stores.base import StoreError
 
 LIBRARY = web.AppKey("library", Library)
+PATH_PREFIX = web.AppKey("path_prefix", str)
 SESSION = "/{namespace}/{cluster}/{session}/"
 # Marks where `wrapped_rows` puts its list. Valid JSON never contains this byte.
 ROWS = msgspec.Raw(b"\0")
@@ -69,9 +70,16 @@ async def address(request: web.Request, session: Session) -> str:
     return catalog.owned_address(session.keys) if is_shared else short
 
 
+def root(request: web.Request) -> str:
+    """The relative path from this request's URL to the server's first page."""
+    depth = request.rel_url.raw_path.count("/") - request.app[PATH_PREFIX].count("/") - 1
+    return "../" * depth or "./"
+
+
 def own_uri(request: web.Request) -> str:
     """The URI that the live dashboard would have been asked for."""
-    path = "/" + "/".join(request.rel_url.raw_parts[4:])
+    depth = (request.app[PATH_PREFIX] + SESSION).count("/")
+    path = "/" + "/".join(request.rel_url.raw_parts[depth:])
     query = request.rel_url.raw_query_string
     return f"{path}?{query}" if query else path
 

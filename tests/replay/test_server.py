@@ -4,12 +4,15 @@ import asyncio
 from datetime import UTC, datetime
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
 from collector.format import layout
 from collector.history import session
 from collector.rayio import endpoints
 from collector.replay import library, pages
+from collector.replay.app import create_app
 from collector.stores.base import Denied, NotFound, StoreError
+from collector.stores.local import LocalStore
 from tests.replay import stored as made
 from tests.replay.serving import Viewer, WatchedStore, viewing
 from tests.replay.stored import HEAD, NAME, WORKER, Stored
@@ -85,6 +88,30 @@ async def test_a_foreign_host_is_refused_on_loopback_only(stored, host, status):
         await viewer.get("api/jobs/", status, headers={"Host": host})
     async with viewing(stored, loopback=False) as viewer:
         await viewer.get("api/jobs/", headers={"Host": host})
+
+
+@pytest.mark.parametrize("loopback", [True, False])
+async def test_allowed_hosts_are_answered_and_no_others(stored, loopback):
+    app = create_app(
+        LocalStore(stored.root), ui_build=None, loopback=loopback, allowed_hosts=["ray.example"]
+    )
+    statuses = {"RAY.example.:443": 200, "localhost": 200, "a.ray.example": 403, "10.0.0.1": 403}
+    async with TestClient(TestServer(app)) as client:
+        for host, status in statuses.items():
+            await Viewer(client, stored.url).get("api/jobs/", status, headers={"Host": host})
+            await Viewer(client, "/").get("healthz", headers={"Host": host})
+
+
+async def test_everything_moves_below_a_path_prefix(stored):
+    stored.answer("/api/extra?a=1", {"found": 1})
+    app = create_app(LocalStore(stored.root), ui_build=None, loopback=True, path_prefix="/a/b")
+    async with TestClient(TestServer(app)) as client:
+        assert await Viewer(client, f"/a/b{stored.url}").json("api/extra?a=1") == {"found": 1}
+        await Viewer(client, f"/a/b{stored.url}").json("api/v0/tasks?limit=many", 400)
+        for path in ("/a/b", f"/a/b{stored.url[:-1]}"):
+            assert (await Viewer(client, "/").get(path)).url.path == f"{path}/"
+        await Viewer(client, stored.url).get("api/jobs/", 404)
+        await Viewer(client, "/").get("healthz")
 
 
 async def test_stored_answers_in_any_query_order(stored):
