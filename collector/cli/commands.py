@@ -5,51 +5,18 @@ import contextlib
 import os
 import sys
 from collections.abc import AsyncIterator
+from pathlib import Path
 
+from collector.cli.overview import COMMANDS
+from collector.common.text import counted
 from collector.settings import load_store
 from collector.stores import open_store
 from collector.stores.base import Store
-
-# Grouped by what a user is doing, in the order of the README.
-_GROUPS = {
-    "try it": {
-        "ls": "list the stored sessions",
-        "replay": "serve Ray's dashboard for the stored sessions",
-    },
-    "deploy it": {
-        "doctor": "check this pod's settings, Ray and the store",
-        "snapshot": "store a node, or a copy of Ray's folder, in one pass",
-    },
-    "find out why a job failed": {
-        "jobs": "list and search the jobs of all sessions",
-        "why": "say why a job failed, and what to try",
-        "logs": "print the log of a job, task, actor or node",
-        "grep": "search a session's logs",
-    },
-    "run it for a team": {
-        "export": "write a session, or one job, as a zip file to share",
-        "prune": "delete old sessions",
-        "repair": "make a killed node's objects whole, for other readers of the store",
-    },
-    "look something up": {
-        "sql": "query a session's tasks, actors, nodes and metrics",
-        "metrics": "show or export a session's metrics",
-        "timeline": "write a session's tasks as a Chrome trace",
-    },
-}
-COMMANDS = {name: about for group in _GROUPS.values() for name, about in group.items()}
+from collector.stores.copied import with_copied_sessions
 
 
 class CommandError(Exception):
     """The command cannot do its job. The message is one line, and the exit status is 1."""
-
-
-def overview() -> str:
-    """The commands, for `collector --help`."""
-    return "\n\n".join(
-        "\n".join([f"{title}:", *(f"  {name:<10}{about}" for name, about in group.items())])
-        for title, group in _GROUPS.items()
-    )
 
 
 def command_parser(name: str) -> argparse.ArgumentParser:
@@ -59,7 +26,7 @@ def command_parser(name: str) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--store",
-        help="a folder, or s3://, gs://, az:// or oss://BUCKET[/PREFIX] "
+        help="a folder, an exported zip file, or s3://, gs://, az:// or oss://BUCKET[/PREFIX] "
         "(default: the daemon's store variables)",
     )
     return parser
@@ -68,11 +35,31 @@ def command_parser(name: str) -> argparse.ArgumentParser:
 @contextlib.asynccontextmanager
 async def chosen_store(url: str | None) -> AsyncIterator[Store]:
     """The store named by `--store`, or else by the environment."""
-    settings, warnings = load_store(os.environ, url)
-    for warning in warnings:
-        print(f"collector: {warning}", file=sys.stderr)
-    store = open_store(settings)
+    store = _open(url)
     try:
-        yield store
+        yield await with_copied_sessions(store)
     finally:
         await store.close()
+
+
+def _open(url: str | None) -> Store:
+    if url and _is_archive(path := url.removeprefix("file://")):
+        from collector.stores.zip.store import ZipStore
+
+        archive = ZipStore(Path(path))
+        if archive.ignored:
+            _warn(f"ignoring {counted(archive.ignored, 'member')} of {path}: a link or unsafe name")
+        return archive
+    settings, warnings = load_store(os.environ, url)
+    for warning in warnings:
+        _warn(warning)
+    return open_store(settings)
+
+
+def _is_archive(path: str) -> bool:
+    is_named_so = path.lower().endswith(".zip") and "://" not in path
+    return os.path.isfile(path) or (is_named_so and not os.path.isdir(path))
+
+
+def _warn(message: str) -> None:
+    print(f"collector: {message}", file=sys.stderr)

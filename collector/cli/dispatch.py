@@ -4,7 +4,8 @@ import importlib
 import os
 import sys
 
-from collector.cli.commands import COMMANDS, CommandError
+from collector.cli.commands import CommandError
+from collector.cli.overview import COMMANDS
 from collector.settings import SettingsError
 from collector.stores.base import StoreError
 

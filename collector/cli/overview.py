@@ -1,0 +1,38 @@
+"""The list of commands. The daemon imports it for its help, so it imports nothing itself."""
+
+# Grouped by what a user is doing, in the order of the README.
+_GROUPS = {
+    "try it": {
+        "ls": "list the stored sessions",
+        "replay": "serve Ray's dashboard for the stored sessions",
+    },
+    "deploy it": {
+        "doctor": "check this pod's settings, Ray and the store",
+        "snapshot": "store a node, or a copy of Ray's folder, in one pass",
+    },
+    "find out why a job failed": {
+        "jobs": "list and search the jobs of all sessions",
+        "why": "say why a job failed, and what to try",
+        "logs": "print the log of a job, task, actor or node",
+        "grep": "search a session's logs",
+    },
+    "run it for a team": {
+        "export": "write a session, or one job, as a zip file to share",
+        "prune": "delete old sessions",
+        "repair": "make a killed node's objects whole, for other readers of the store",
+    },
+    "look something up": {
+        "sql": "query a session's tasks, actors, nodes and metrics",
+        "metrics": "show or export a session's metrics",
+        "timeline": "write a session's tasks as a Chrome trace",
+    },
+}
+COMMANDS = {name: about for group in _GROUPS.values() for name, about in group.items()}
+
+
+def overview() -> str:
+    """The commands, for `collector --help`."""
+    return "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {name:<10}{about}" for name, about in group.items())])
+        for title, group in _GROUPS.items()
+    )
