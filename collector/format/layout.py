@@ -11,6 +11,7 @@ MARKERS = "cluster-metadata/"
 HISTORY = "cluster-history/"
 ANSWERS = "fetched_endpoints"
 LOGS = "logs"
+JOURNAL = "journal"
 MANIFEST = "manifest.json"
 
 # A stream is a folder of JSON-lines objects below a node.
@@ -22,6 +23,7 @@ DATASETS = "datasets"
 
 _COMPONENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _SESSION_TIME = re.compile(r"session_(\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d{6})")
+_PACK = re.compile(r"(\d{1,14})-\d{1,2}")
 _SEGMENT = re.compile(r".*-\d{4}-\d\d-\d\d-\d\d(-\d+)?(\.jsonl)?(\.gz)?")
 _BACKUP = re.compile(r"(.+\.(?:out|err|log))\.[1-9]\d*", re.DOTALL)
 _GENERATION = re.compile(r"(.+)\.rotated\.(\d+)-(\d+)(\.[a-z]+)", re.DOTALL)
@@ -85,9 +87,82 @@ class SessionKeys:
         return self.folder(node, LOGS) + log_name(path)
 
     def segment(self, node: str, stream: str, created_ns: int, *, gzip: bool) -> str:
-        hour = datetime.fromtimestamp(created_ns // 10**9, UTC).strftime("%Y-%m-%d-%H")
         suffix = ".jsonl.gz" if gzip else ".jsonl"
-        return f"{self.folder(node, stream)}{node}-{hour}-{created_ns}{suffix}"
+        return (
+            f"{self.folder(node, stream)}{node}-{_hour(created_ns // 10**9)}-{created_ns}{suffix}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class NodeKeys:
+    """The keys of one node's journal, and of the files that it holds."""
+
+    session: str  # the session's prefix
+    node: str
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.session}{self.node}/"
+
+    @property
+    def journals(self) -> str:
+        return f"{self.prefix}{JOURNAL}/"
+
+    def pack(self, journal: str, name: str) -> str:
+        # A folder for each hour lets a reader find the newest pack without listing them all.
+        return f"{self.journals}{journal}/{_hour(pack_time(name) // 1000)}/{name}.pack"
+
+    def path(self, key: str) -> str:
+        """What a pack calls the object. It names no cluster, so a session can be moved."""
+        return key.removeprefix(self.prefix if key.startswith(self.prefix) else self.session)
+
+    def key(self, path: str) -> str:
+        """The inverse of `path`. The dashboard's answers lie beside the nodes."""
+        return (self.session if top_folder(path) == ANSWERS else self.prefix) + path
+
+
+def _hour(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d-%H")
+
+
+def split_key(key: str) -> tuple[str, str, str] | None:
+    """The session's prefix, the node (or `ANSWERS`) and the rest, for a key below a session."""
+    depth = 5 if key.startswith(f"{HISTORY}raycluster/") else 6
+    *levels, rest = key.split("/", depth + 1)
+    if len(levels) <= depth or not key.startswith(HISTORY):
+        return None
+    return "/".join([*levels[:depth], ""]), levels[depth], rest
+
+
+def top_folder(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def is_journaled(path: str) -> bool:
+    """Whether a pack may hold this path. Packs can come from anyone, so readers check it."""
+    top, *levels = path.split("/")
+    return (
+        bool(levels)
+        and top in (ANSWERS, LOGS, NODE_EVENTS, JOB_EVENTS, REJECTED, METRICS, DATASETS)
+        and not any(level in ("", ".", "..") or "\0" in level for level in levels)
+    )
+
+
+def pack_name(time_ms: int, level: int) -> str:
+    return f"{time_ms}-{level}"
+
+
+def is_pack_name(name: str) -> bool:
+    return _PACK.fullmatch(name) is not None
+
+
+def pack_time(name: str) -> int:
+    """Unix milliseconds."""
+    return int(name.partition("-")[0])
+
+
+def pack_level(name: str) -> int:
+    return int(name.partition("-")[2])
 
 
 def probe(name: str) -> str:

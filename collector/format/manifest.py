@@ -39,6 +39,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     counts: dict[str, int] = {}
     event_types: list[str] = []
     losses: list[Loss] = []
+    # The journal that this node's collector writes, and whether it holds more than the plain
+    # objects do. Each pack carries a copy of the manifest, and the highest revision is the newest.
+    journal: str | None = None
+    needs_journal: bool = False
+    revision: int = 0
 
 
 def encode(manifest: Manifest) -> bytes:
