@@ -159,7 +159,12 @@ class Settings(StoreSettings):
         False, "RAY_COLLECTOR_EVENTS_ALLOW_REMOTE", "take events from beyond loopback"
     )
     push_interval: Interval = _setting(
-        10.0, "PUSH_INTERVAL --push-interval", "how often new bytes leave the node"
+        5.0, "PUSH_INTERVAL --push-interval", "how often new bytes leave the node"
+    )
+    max_checkpoint_lag: Duration = _setting(
+        0.0,
+        "RAY_COLLECTOR_MAX_CHECKPOINT_LAG",
+        "how far plain objects may trail the journal; 0 is no bound",
     )
     poll_interval: Interval = _setting(
         30.0, "RAY_COLLECTOR_POLL_INTERVAL", "how often the head's dashboard is polled"

@@ -31,6 +31,14 @@ class Refused(StoreError):
     event = "store_refused"
 
 
+class TooLarge(Refused):
+    """The store, or a proxy before it, limits the size of a request. A smaller one may work."""
+
+
+class Immutable(Refused):
+    """The bucket will not replace or delete this object. New keys can still be written."""
+
+
 class NotFound(StoreError):
     """No object has this key."""
 

@@ -21,6 +21,7 @@ from collector.stores.base import (
     Refused,
     Stored,
     StoreError,
+    TooLarge,
 )
 
 _PARTIAL = ".collector-partial-"
@@ -161,6 +162,9 @@ class LocalStore:
             hint = f"let uid {os.geteuid()} use {self._root}, or change LOCAL_STORAGE_DIR"
             raise Denied(str(error), op=op, hint=hint) from error
         except OSError as error:
+            if error.errno == errno.EFBIG:
+                hint = f"the file system of {self._root}, or `ulimit -f`, sets a size limit"
+                raise TooLarge(str(error), op=op, hint=hint) from error
             kind = Refused if error.errno in _BAD_KEY else StoreError
             hint = f"check that {self._root} is a writable folder with free space"
             raise kind(str(error), op=op, hint=hint) from error

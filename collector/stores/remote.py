@@ -11,7 +11,16 @@ import tenacity
 from collector.common.secrets import safe_message
 from collector.settings import SettingsError
 from collector.settings.values import is_http_address
-from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
+from collector.stores.base import (
+    PART_BYTES,
+    Conflict,
+    Denied,
+    Immutable,
+    NotFound,
+    Refused,
+    StoreError,
+    TooLarge,
+)
 
 _T = TypeVar("_T")
 
@@ -19,7 +28,12 @@ _T = TypeVar("_T")
 CLEANUP_SECONDS = 2.0
 RETRY_SECONDS = 0.2
 BUSY_HINT = "the store is overloaded or failing; check its health"
-BAD_OBJECT_HINT = "the store does not take this name or size"
+BAD_NAME_HINT = "the store does not take this name"
+TOO_LARGE_HINT = (
+    "the store, or a proxy in front of it, has a size limit for requests; "
+    f"raise it to {2 * PART_BYTES // 2**20} MiB or more (client_max_body_size in nginx)"
+)
+IMMUTABLE_HINT = "a retention policy or a hold keeps this object from being replaced or deleted"
 _ATTEMPTS = 4
 
 
@@ -48,7 +62,7 @@ def classify_status(status: int, address_hint: str) -> tuple[type[StoreError], s
     if status in (412, 416):
         return Conflict, ""
     if status == 413:
-        return Refused, BAD_OBJECT_HINT
+        return TooLarge, TOO_LARGE_HINT
     if status in (408, 429) or (status >= 500 and status != 501):
         return Retryable, BUSY_HINT
     return Unsupported if status in (400, 405, 501) else StoreError, address_hint
@@ -142,7 +156,7 @@ def if_allowed() -> Iterator[None]:
         yield
     except BadCredentials:
         raise
-    except (Denied, Unsupported, NotFound, Conflict):
+    except (Denied, Immutable, Unsupported, NotFound, Conflict):
         pass
 
 

@@ -1,12 +1,13 @@
 """What every remote store does when the network or the server fails."""
 
 import asyncio
+import json
 
 import pytest
 
-from collector.stores.base import PART_BYTES, Denied, StoreError
+from collector.stores.base import PART_BYTES, Denied, Immutable, StoreError, TooLarge
 from tests.support.clouds import ACCOUNT_KEY
-from tests.support.fault_proxy import Reply
+from tests.support.fault_proxy import Reply, s3_error
 from tests.support.s3 import SECRET_KEY
 from tests.support.stores import MIB, content, first, holds, keys
 
@@ -145,6 +146,71 @@ async def test_appends_that_are_denied_become_rewrites(store, proxy):
     assert not store.can_append(stored)
     proxy.heal()
     assert await holds(store, "k", content(5 * MIB + 1))
+
+
+NGINX_413 = Reply(413, b"<html>\r\n<head><title>413</title></head><body><hr></body>\r\n</html>")
+
+
+@pytest.mark.parametrize(
+    ("backend", "refusal"),
+    [
+        *((backend, NGINX_413) for backend in ("minio", "gcs", "azure")),
+        ("minio", Reply(413, b"too large")),
+        ("minio", s3_error(400, "EntityTooLarge")),
+        ("azure", Reply(413, headers={"x-ms-error-code": "RequestBodyTooLarge"})),
+    ],
+)
+async def test_a_size_limit_is_named_and_small_writes_go_on(store, proxy, refusal):
+    stored = await store.put("k", content(5 * MIB))
+    proxy.intercept = lambda request: refusal if request.size > MIB else None
+    for write in (store.put("k", content(MIB + 1)), store.append("k", content(7 * MIB), stored)):
+        with pytest.raises(TooLarge) as caught:
+            await write
+        assert "size limit" in caught.value.hint
+    assert store.can_append(await store.append("k", content(5 * MIB + 1), stored))
+
+
+def s3_refusal(status, code, message):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode())
+
+
+def gcs_refusal(reason, message):
+    error = {"message": message, "errors": [{"reason": reason}]}
+    return Reply(403, json.dumps({"error": error}).encode())
+
+
+@pytest.mark.parametrize(
+    ("backend", "refusal"),
+    [
+        ("minio", s3_refusal(400, "InvalidRequest", "Object is WORM protected")),
+        ("minio", s3_refusal(403, "AccessDenied", "because object protected by object lock.")),
+        ("minio", s3_error(409, "ObjectLockedByBucketPolicy")),
+        ("minio", s3_error(409, "FileImmutable")),
+        ("gcs", gcs_refusal("retentionPolicyNotMet", "k is retained")),
+        ("gcs", gcs_refusal("forbidden", "k is under active Temporary hold and cannot be deleted")),
+        ("gcs", gcs_refusal("forbidden", "k is subject to bucket's retention policy")),
+        ("azure", Reply(409, headers={"x-ms-error-code": "BlobImmutableDueToPolicy"})),
+        ("azure", Reply(409, headers={"x-ms-error-code": "BlobImmutableDueToLegalHold"})),
+    ],
+)
+async def test_an_object_that_cannot_be_replaced_does_not_end_appends(store, proxy, refusal):
+    stored = await store.put("k", content(5 * MIB))
+
+    def protect(request):
+        is_named = request.path.endswith(("/k", "/k/compose")) or "/k" in request.query.get(
+            "name", ""
+        )
+        is_change = request.method in ("PUT", "POST", "DELETE") and "uploads" not in request.query
+        return refusal if is_named and is_change else None
+
+    proxy.intercept = protect
+    grown = content(5 * MIB + 1)
+    for call in (store.put("k", content(1)), store.append("k", grown, stored), store.delete("k")):
+        with pytest.raises(Immutable) as caught:
+            await call
+        assert "retention" in caught.value.hint
+    assert store.can_append(stored)
+    await store.put("new", content(1))
 
 
 @pytest.mark.parametrize(

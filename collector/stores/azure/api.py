@@ -7,11 +7,12 @@ from urllib.parse import quote, urlencode
 
 from collector.common.secrets import safe_message
 from collector.stores.azure.account import Account
-from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
+from collector.stores.base import Conflict, Denied, Immutable, NotFound, Refused, StoreError
 from collector.stores.identity import Bearer
 from collector.stores.remote import (
-    BAD_OBJECT_HINT,
+    BAD_NAME_HINT,
     BUSY_HINT,
+    IMMUTABLE_HINT,
     BadCredentials,
     NoBucket,
     Retryable,
@@ -76,6 +77,8 @@ class Api:
     def _classify(self, op: str, status: int, code: str) -> tuple[type[StoreError], str]:
         if status == 401 or code == "AuthenticationFailed":
             return BadCredentials, self._account.hint
+        if code.startswith("BlobImmutable"):
+            return Immutable, IMMUTABLE_HINT
         if status == 403:
             return Denied, self._permission_hint(op, code)
         if code == "ContainerNotFound":
@@ -86,10 +89,10 @@ class Api:
             return BadBlocks, ""
         if code in ("ConditionNotMet", "InvalidBlockList"):
             return Conflict, ""
-        if code.startswith(("Lease", "BlobImmutable", "BlobArchived", "InvalidBlobType")):
-            return Refused, "the blob is leased, immutable, archived or not a block blob"
+        if code.startswith(("Lease", "BlobArchived", "InvalidBlobType")):
+            return Refused, "the blob is leased, archived or not a block blob"
         if code in ("InvalidResourceName", "InvalidUri", "OutOfRangeInput"):
-            return Refused, BAD_OBJECT_HINT
+            return Refused, BAD_NAME_HINT
         if code == "ContainerBeingDeleted":
             return Retryable, BUSY_HINT
         return classify_status(status, ADDRESS_HINT)

@@ -6,16 +6,18 @@ import functools
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from collector.common.secrets import safe_message
 from collector.stores import transport
-from collector.stores.base import Denied, NotFound, Refused, Stored, StoreError
+from collector.stores.base import Denied, Immutable, NotFound, Refused, Stored, StoreError
 from collector.stores.identity import Bearer, Token, in_background
 from collector.stores.remote import (
-    BAD_OBJECT_HINT,
+    BAD_NAME_HINT,
+    IMMUTABLE_HINT,
     BadCredentials,
     NoBucket,
     classify_status,
@@ -33,6 +35,10 @@ _PERMISSIONS = {
     "objects.compose": "storage.objects.get",
     "objects.insert": "storage.objects.create and storage.objects.delete",
 }
+# Google documents a reason for each, but an object under a hold can also get plain `forbidden`.
+_IMMUTABLE = re.compile(
+    r"retentionPolicyNotMet|objectUnderActiveHold|retention policy|under active [\w-]+ hold"
+)
 
 
 class Api:
@@ -83,10 +89,10 @@ class Api:
         response = await (self._bearer.send(op, request) if self._bearer else request())
         if response.status < 300 or (response.status == 308 and method == "PUT"):
             return response
-        said = response.body.decode(errors="replace")
+        text = said = response.body.decode(errors="replace")
         with contextlib.suppress(ValueError, TypeError, KeyError):
-            said = str(json.loads(said)["error"]["message"])
-        kind, hint = self._classify(op, method, response.status, said)
+            said = str(json.loads(text)["error"]["message"])
+        kind, hint = self._classify(op, method, response.status, text)
         raise kind(safe_message(f"{response.status}: {said}"), op=op, hint=hint)
 
     async def close(self) -> None:
@@ -97,10 +103,12 @@ class Api:
         return f"{self._endpoint}{path}?{given}".removesuffix("?")
 
     def _classify(
-        self, op: str, method: str, status: int, said: str
+        self, op: str, method: str, status: int, text: str
     ) -> tuple[type[StoreError], str]:
         if status == 401:
             return BadCredentials, _CREDENTIALS_HINT
+        if status == 403 and _IMMUTABLE.search(text):
+            return Immutable, IMMUTABLE_HINT
         if status == 403:
             needed = _PERMISSIONS.get(op, f"storage.{op}")
             hint = f"grant {needed} on {self.bucket} to the pod's service account"
@@ -111,8 +119,8 @@ class Api:
             return NoBucket, f"create the bucket {self.bucket}, or correct GCS_BUCKET"
         if status == 404:
             return NotFound, ""
-        if status == 400 and "object name" in said.lower():
-            return Refused, BAD_OBJECT_HINT
+        if status == 400 and "object name" in text.lower():
+            return Refused, BAD_NAME_HINT
         return classify_status(status, ADDRESS_HINT)
 
     def _fetch_token(self) -> Token:

@@ -155,11 +155,14 @@ class Client:
         if not exchange.sent:
             return no_credentials(error, exchange.op, self._target.credentials_hint)
         if not isinstance(error, ClientError):
+            if exchange.response and exchange.response.status >= 400:  # A proxy's error page
+                said = exchange.response.body.decode(errors="replace")
+                return explain(self._target, exchange.op, exchange.response.status, "", said)
             message = f"not an S3 answer: {safe_message(error)}"
             return StoreError(message, op=exchange.op, hint=self._target.address_hint)
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        said = error.response.get("Error", {})
-        code, message = said.get("Code") or "", said.get("Message") or ""
+        details = error.response.get("Error", {})
+        code, message = details.get("Code") or "", details.get("Message") or ""
         return explain(self._target, exchange.op, status, code, message)
 
     async def _log_in(self, op: str) -> Login:

@@ -1,10 +1,22 @@
 """Turns S3's error codes into the contract's errors, with hints."""
 
+import re
+
 from collector.common.secrets import safe_message
-from collector.stores.base import Conflict, Denied, NotFound, Refused, StoreError
+from collector.stores.base import (
+    Conflict,
+    Denied,
+    Immutable,
+    NotFound,
+    Refused,
+    StoreError,
+    TooLarge,
+)
 from collector.stores.remote import (
-    BAD_OBJECT_HINT,
+    BAD_NAME_HINT,
     BUSY_HINT,
+    IMMUTABLE_HINT,
+    TOO_LARGE_HINT,
     BadCredentials,
     NoBucket,
     Retryable,
@@ -27,8 +39,7 @@ _BAD_CREDENTIALS = {
     "SignatureDoesNotMatch",
     "TokenRefreshRequired",
 }
-_BAD_OBJECT = {
-    "EntityTooLarge",
+_BAD_NAME = {
     "InvalidObjectName",
     "InvalidURI",
     "KeyTooLongError",
@@ -44,6 +55,12 @@ _WRONG_REGION = {
     "InvalidRegion",
     "PermanentRedirect",
 }
+_TOO_LARGE = {"EntityTooLarge", "MaxMessageLengthExceeded"}
+# OSS, R2 and GCS's S3 API have codes for a protected object. MinIO and AWS say so in the message.
+_IMMUTABLE = re.compile(
+    r"^(FileImmutable|ObjectLocked\w*|ObjectUnder(ActiveHold|Retention)|RetentionPolicyNotMet):"
+    r"|WORM protected|protected by object lock"
+)
 _RETRYABLE = {"InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
 # Operation: its permission at AWS, and at Alibaba Cloud. The rest need PutObject.
 _PERMISSIONS = {
@@ -60,6 +77,8 @@ _PERMISSIONS = {
 
 def explain(target: Target, op: str, status: int, code: str, said: str) -> StoreError:
     kind, hint = _classify(target, op, status, code)
+    if _IMMUTABLE.search(f"{code}: {said}"):
+        kind, hint = Immutable, IMMUTABLE_HINT
     if kind is Denied and "kms:" in said.lower():
         hint = "grant kms:GenerateDataKey and kms:Decrypt on the bucket's key"
     if status == 400 and "content-md5" in said.lower() and code != "BadDigest":
@@ -87,8 +106,10 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         status == 404 and op in ("HeadObject", "GetObject", "UploadPartCopy")
     ):
         return NotFound, ""
-    if code in _BAD_OBJECT:
-        return Refused, BAD_OBJECT_HINT
+    if code in _BAD_NAME:
+        return Refused, BAD_NAME_HINT
+    if code in _TOO_LARGE:
+        return TooLarge, TOO_LARGE_HINT
     if status == 507 or "Quota" in code:
         return StoreError, "free some space in the store, or raise the bucket's quota"
     if code in _RETRYABLE:
