@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from collector.settings import load
 from tests.support.daemon import collector
 from tests.support.events import event, recorded_events, stored_events, stored_lines
 from tests.support.processes import missing, wait_until
@@ -96,5 +97,6 @@ def test_the_log_starts_with_the_settings_and_hides_secrets(tmp_path, root):
         assert daemon.stop() == 0
     lines = [json.loads(line) for line in daemon.log.splitlines()]
     assert [line["event"] for line in lines[:3]] == ["starting", "bad_setting", "bad_setting"]
-    assert (lines[0]["PUSH_INTERVAL"], lines[0]["RAY_AUTH_TOKEN"]) == ("10s", "***")
+    default = f"{load({})[0].push_interval:g}s"
+    assert (lines[0]["PUSH_INTERVAL"], lines[0]["RAY_AUTH_TOKEN"]) == (default, "***")
     assert "password" not in daemon.log

@@ -17,7 +17,7 @@ from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.sources.poll.jobs import Jobs
-from collector.sidecar.spool import Documents
+from collector.sidecar.spool import Documents, Spool
 
 _EVERY_CYCLE = (endpoints.SERVE, endpoints.PLACEMENT_GROUPS, endpoints.NODES)
 _ONCE = (endpoints.CLUSTER_METADATA, endpoints.TIMEZONE)
@@ -42,6 +42,7 @@ class Poller:
         client: RayClient,
         documents: Documents,
         ledger: Ledger,
+        spool: Spool | None = None,
     ) -> None:
         self._settings = settings
         self._sessions = sessions
