@@ -204,6 +204,7 @@ class WorkerDefinition(Message, frozen=True):
 class WorkerDeath(Message, frozen=True):
     exit_type: str = "SYSTEM_ERROR"
     exit_detail: str = ""
+    memory_used_bytes: int | None = None
 
 
 class WorkerTransition(Transition, frozen=True):
@@ -217,12 +218,28 @@ class WorkerTransition(Transition, frozen=True):
 
 class WorkerLifecycle(Message, frozen=True):
     worker_id: Id
+    job_id: bytes = b""
     state_transitions: tuple[WorkerTransition, ...] = ()
+
+
+class PlatformSource(Message, frozen=True):
+    component: str = ""
+
+
+class Platform(Message, frozen=True):
+    source: PlatformSource = PlatformSource()
+    object_kind: str = ""
+    object_name: str = ""
+    reason: str = ""
+    message: str = ""
+    custom_fields: dict[str, str] = {}
 
 
 class Event(Message, frozen=True):
     event_type: str
     source_type: str = ""
+    timestamp: str = ""
+    severity: str = ""
     node_id: bytes = b""  # the emitter's
     task_definition_event: TaskDefinition | None = None
     actor_task_definition_event: TaskDefinition | None = None
@@ -238,3 +255,4 @@ class Event(Message, frozen=True):
     submission_job_lifecycle_event: SubmissionLifecycle | None = None
     worker_definition_event: WorkerDefinition | None = None
     worker_lifecycle_event: WorkerLifecycle | None = None
+    platform_event: Platform | None = None

@@ -1,0 +1,190 @@
+"""The local cache of what was derived from a store. Any of it may be deleted at any time.
+
+A process reads and writes only its own scratch files. Keeping one gives it a second name (a hard
+link) in a shared folder, and getting one links it back. So nobody sees a half-written file, and
+no other process can take a file away from a running query.
+"""
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from collector.settings import SettingsError
+
+LIMIT_VARIABLE = "RAY_COLLECTOR_CACHE_MAX_MB"
+_DEFAULT_LIMIT_MB = 4096
+_NAME = "ray-history-collector"
+
+log = logging.getLogger(__name__)
+
+
+class File:
+    """A scratch file, which lasts as long as this object. With no writable folder, it is memory."""
+
+    def __init__(self) -> None:
+        self.name = uuid.uuid4().hex  # or the name by which it was found in a folder
+        if root := _root():
+            self.path = str(root.scratch() / self.name)
+            weakref.finalize(self, _remove, self.path)
+        else:
+            descriptor = os.memfd_create(_NAME)
+            self.path = f"/proc/self/fd/{descriptor}"
+            weakref.finalize(self, os.close, descriptor)
+
+
+class Folder:
+    """Named files that outlive the process. When the cache is full, a folder goes as a whole."""
+
+    def __init__(self, *identity: str) -> None:
+        self._name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+    def names(self) -> list[str]:
+        with contextlib.suppress(OSError):
+            return sorted(map(unquote, os.listdir(self._path())))
+        return []
+
+    def get(self, name: str) -> File | None:
+        with contextlib.suppress(OSError):
+            _link(self._path(name), (file := File()).path)
+            self._mark_used()
+            file.name = name
+            return file
+        return None
+
+    def read(self, name: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            content = self._path(name).read_bytes()
+            self._mark_used()
+            return content
+        return None
+
+    def keep(self, name: str, file: File) -> None:
+        """Replaces any file of that name. If the disk is full, the file is just not kept."""
+        with contextlib.suppress(OSError):
+            self._path().mkdir(parents=True, exist_ok=True)
+            _link(file.path, (second := File()).path)
+            os.replace(second.path, self._path(name))
+            if root := _root():
+                root.note_growth(os.path.getsize(file.path))
+
+    def write(self, name: str, content: bytes) -> None:
+        with contextlib.suppress(OSError):
+            Path((file := File()).path).write_bytes(content)
+            self.keep(name, file)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            self._path(name).unlink()
+
+    def _path(self, name: str = "") -> Path:
+        if not (root := _root()):
+            raise FileNotFoundError("there is no writable folder")
+        return root.kept / self._name / quote(name, safe="")
+
+    def _mark_used(self) -> None:
+        os.utime(self._path())
+
+
+def spill_folder() -> str:
+    """A new name for a folder in which DuckDB may put what does not fit in memory, or ""."""
+    return str(root.scratch() / uuid.uuid4().hex) if (root := _root()) else ""
+
+
+class _Root:
+    def __init__(self, path: Path) -> None:
+        """Raises `OSError` unless the folder is this user's, and writable."""
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{path} belongs to another user")
+        self.kept = path / "kept"
+        self._scratch = path / "scratch" / uuid.uuid4().hex
+        self._limit = size_limit()
+        self._growth = self._limit  # so that the first write checks the size
+        _clear_abandoned(self.scratch().parent)
+        atexit.register(shutil.rmtree, self._scratch, ignore_errors=True)
+
+    def scratch(self) -> Path:
+        if not self._scratch.exists():
+            self.kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            # The lock is never released. It tells others that this process is still alive.
+            fcntl.flock(os.open(self._scratch, os.O_RDONLY), fcntl.LOCK_SH)
+        return self._scratch
+
+    def note_growth(self, size: int) -> None:
+        # Measuring the cache reads every folder, so it is not done for each small file.
+        self._growth += max(size, 4096)
+        if self._growth >= self._limit // 20:
+            self._growth = 0
+            self._evict()
+
+    def _evict(self) -> None:
+        folders = []
+        for folder in self.kept.iterdir():
+            with contextlib.suppress(OSError):
+                size = sum(max(file.stat().st_size, 4096) for file in folder.iterdir())
+                folders.append((folder.stat().st_mtime_ns, size, folder))
+        excess = sum(size for _, size, _ in folders) - self._limit
+        for _, size, folder in sorted(folders):
+            if excess <= 0:
+                break
+            shutil.rmtree(folder, ignore_errors=True)
+            excess -= size
+
+
+def _root() -> _Root | None:
+    return _first_writable(os.environ.get("XDG_CACHE_HOME", ""))
+
+
+@functools.cache
+def _first_writable(cache_home: str) -> _Root | None:
+    # The XDG specification says to ignore a relative path.
+    home = cache_home if os.path.isabs(cache_home) else os.path.expanduser("~/.cache")
+    if os.path.isabs(home):
+        with contextlib.suppress(OSError):
+            return _Root(Path(home, _NAME))
+    with contextlib.suppress(OSError):
+        return _Root(Path(tempfile.gettempdir(), f"{_NAME}-{os.geteuid()}"))
+    log.warning("no folder is writable, so sessions are indexed in memory; set XDG_CACHE_HOME")
+    return None
+
+
+def size_limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT_MB)
+    if not text.strip().isdecimal():
+        raise SettingsError(f"{LIMIT_VARIABLE} must be a whole number of MiB, not {text!r}")
+    return int(text) * 2**20
+
+
+def _clear_abandoned(scratch: Path) -> None:
+    """Deletes the scratch folders of processes that were killed."""
+    for folder in scratch.iterdir():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            # An empty one may be so new that its process has not locked it yet.
+            if os.listdir(descriptor):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+def _link(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        # Some file systems have no hard links.
+        shutil.copyfile(source, target)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)

@@ -1,0 +1,116 @@
+"""DuckDB, within fixed memory and away from the event loop."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import duckdb
+
+from collector.history.index import cache
+from collector.stores.base import StoreError
+
+Connection = duckdb.DuckDBPyConnection
+Parameters = Mapping[str, Any]
+Row = tuple[Any, ...]
+Result = TypeVar("Result")
+
+_MEMORY_MB = 256
+# Each thread needs buffers of its own, which more threads would not find in that memory.
+_THREADS = 2
+_STREAM_ROWS = 2048
+
+# Folds have a thread of their own, so that questions about other sessions never queue behind them.
+_QUERIES = ThreadPoolExecutor(2, "query")
+_FOLDS = ThreadPoolExecutor(1, "fold")
+
+
+class IndexFailure(StoreError):
+    """The local index could not be written or read. The store itself may be fine."""
+
+
+def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
+    """A new in-memory database, which downloads nothing and spills to the cache."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "memory_limit": f"{memory_mb}MB",
+            "threads": min(threads, os.cpu_count() or 1),
+            "temp_directory": cache.spill_folder(),
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+_shared = functools.cache(connect)
+
+
+def cursor() -> Connection:
+    """A connection to the process's one database, for a command that may block."""
+    with failures():
+        return _shared().cursor()
+
+
+async def run(work: Callable[[Connection], Result], *, fold: bool = False) -> Result:
+    """Calls `work` in a thread, on the process's one database. `fold` is for long writes."""
+    connection = cursor()
+    return await _in_thread(connection, lambda: work(connection), fold)
+
+
+async def stream(start: Callable[[Connection], object]) -> AsyncGenerator[list[Row], None]:
+    """The rows of the query that `start` executes, a few at a time."""
+    connection = cursor()
+    await _in_thread(connection, lambda: start(connection))
+    while rows := await _in_thread(connection, lambda: connection.fetchmany(_STREAM_ROWS)):
+        yield rows
+
+
+async def _in_thread(
+    connection: Connection, work: Callable[[], Result], fold: bool = False
+) -> Result:
+    try:
+        with failures():
+            return await asyncio.wrap_future((_FOLDS if fold else _QUERIES).submit(work))
+    except asyncio.CancelledError:
+        connection.interrupt()
+        raise
+
+
+@contextlib.contextmanager
+def failures() -> Iterator[None]:
+    """Explains a full disk, a deleted cache or a lack of memory."""
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        reason = str(error).partition("\n")[0]
+        raise IndexFailure(
+            f"the local index failed: {reason}",
+            hint="try again, and check that XDG_CACHE_HOME is a writable folder with free space",
+        ) from error
+
+
+def write_parquet(
+    connection: Connection, select: str, parameters: Parameters | None = None, group: int = 16_384
+) -> cache.File:
+    """`group` is the number of rows in a row group, which is the least that a query can skip."""
+    file = cache.File()
+    options = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {group}, USE_TMP_FILE false"
+    connection.execute(f"COPY ({select}) TO {literal(file.path)} ({options})", parameters)
+    return file
+
+
+def parquet(files: Iterable[cache.File]) -> str:
+    """The files as one table, for a FROM clause."""
+    paths = ", ".join(literal(file.path) for file in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
