@@ -49,7 +49,7 @@ def _is_retryable(error: BaseException) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, NotFound | Denied | Refused)
 
 
-_with_retries = tenacity.retry(
+patiently = tenacity.retry(
     retry=tenacity.retry_if_exception(_is_retryable),
     stop=tenacity.stop_after_attempt(3),
     wait=tenacity.wait_exponential(multiplier=0.1),
@@ -57,7 +57,7 @@ _with_retries = tenacity.retry(
 )
 
 
-@_with_retries
+@patiently
 async def read(store: Store, key: str, start: int = 0, end: int | None = None) -> bytes:
     return await store.read(key, start, end)
 
@@ -69,11 +69,11 @@ async def read_if_there(store: Store, key: str) -> bytes | None:
         return None
 
 
-@_with_retries
+@patiently
 async def listed(store: Store, prefix: str) -> list[Entry]:
     return [entry async for entry in store.objects(prefix)]
 
 
-@_with_retries
+@patiently
 async def folders(store: Store, prefix: str) -> list[str]:
     return [name async for name in store.folders(prefix)]
