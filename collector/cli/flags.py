@@ -5,7 +5,7 @@ import re
 from typing import NoReturn
 
 import collector
-from collector.cli.commands import COMMANDS
+from collector.cli.overview import overview
 from collector.settings import NAMES, Settings, SettingsError, show
 
 
@@ -52,10 +52,9 @@ def parse_with_flags(
 
 
 def _description() -> str:
-    commands = "\n".join(f"  {name:<10}{about}" for name, about in COMMANDS.items())
     return (
         "With no command, runs beside a Ray node and mirrors its events, logs, metrics and\n"
-        f"dashboard to a store.\n\ncommands:\n{commands}"
+        f"dashboard to a store.\n\n{overview()}"
     )
 
 

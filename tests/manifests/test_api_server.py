@@ -57,7 +57,7 @@ class ApiServer:
         path = f"/apis/{version}" if "/" in version else f"/api/{version}"
         if kind not in ("namespace", "customresourcedefinition"):
             path += "/namespaces/team"
-        plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
+        plural = kind[:-1] + {"y": "ies", "s": "ses"}.get(kind[-1], f"{kind[-1]}s")
         query = "fieldValidation=Strict" + "&dryRun=All" * dry_run
         return self.call(f"{path}/{plural}?{query}", resource)
 
@@ -111,6 +111,8 @@ def test_every_object_and_its_pods_are_accepted(server, name):
         pods = list(ray_pods(resource)) if cluster_spec(resource) else []
         if resource["kind"] == "Deployment":
             pods.append(as_pod(resource["spec"]["template"], "pod"))
+        if resource["kind"] == "CronJob":
+            pods.append(as_pod(resource["spec"]["jobTemplate"]["spec"]["template"], "pod"))
         for pod in pods:
             assert server.create(pod) == (201, ""), pod
 

@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
-  - target: {kind: Deployment, name: ray-pod|ray-history-replay}
+  - target: {kind: Deployment, name: ray-pod|ray-history-replay|ray-history-prune}
     patch: |
       apiVersion: apps/v1
       kind: Deployment
