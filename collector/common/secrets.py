@@ -7,7 +7,7 @@ from collections.abc import Mapping
 # Hiding a very short value would garble lines, and would show what the value is.
 _SHORTEST = 6
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|_KEY|CONNECTION_STRING)$|^(AWS|AZURE|ALIBABA|OSS).*KEY(_ID)?$"
+    r"(TOKEN|SECRET|PASSWORD|_KEY|CONNECTION_STRING|^AWS_S3ID)$|^(AWS|AZURE|ALIBABA|OSS).*KEY(_ID)?$"
 )
 _CREDENTIAL = re.compile(
     r"(?<=://)[^/@\s]+(?=@)"  # the user and password of a URL

@@ -11,6 +11,7 @@ from pydantic_settings import EnvSettingsSource
 from collector.settings.config_file import read_config_file
 from collector.settings.errors import SettingsError
 from collector.settings.model import NAMES, Settings, StoreSettings
+from collector.settings.places import correct_places, expand_home
 from collector.settings.values import is_dashboard_uri
 
 _Model = TypeVar("_Model", bound=StoreSettings)
@@ -23,6 +24,10 @@ _STORES = {
     "aliyunoss": ("oss_", "oss", "oss_bucket"),
     "local": ("local_", "file", "local_storage_dir"),
 }
+# Hadoop's and fsspec's names for the same stores.
+_OTHER_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
+# The daemon has no use for these, but may share its environment with the commands that do.
+_READERS_VARIABLES = ("RAY_COLLECTOR_CACHE_MAX_MB",)
 
 
 def load(
@@ -91,20 +96,23 @@ def _gather(
     values: dict[str, Any] = {name: text.strip() for name, text in flags.items() if text.strip()}
     values |= {known.get(key, key): value for key, value in source().items()}
     if path := values.get("storage_backend_config_path"):
+        path = expand_home(path, "STORAGE_BACKEND_CONFIG_PATH", warnings)
+        values["storage_backend_config_path"] = path
         fields = {names.json_key: name for name, names in NAMES.items() if names.json_key}
         for key, text in read_config_file(Path(path)).items():
             if key in fields:
                 values[fields[key]] = text
             else:
                 warnings.append(f"{path}: the key {key} is ignored{_nearest(key, fields)}")
-    return values | (_parse_store(store) if store else {})
+    return correct_places(values | (_parse_store(store) if store else {}), warnings)
 
 
 def _parse_store(store: str) -> dict[str, str]:
     scheme, _, rest = store.partition("://") if "://" in store else ("file", "", store)
+    scheme = _OTHER_SCHEMES.get(scheme.lower(), scheme.lower())
     for backend, (_, known, field) in _STORES.items():
         place, _, prefix = (rest, "", "") if backend == "local" else rest.partition("/")
-        if scheme.lower() == known and place:
+        if scheme == known and place:
             return {"storage_backend": backend, field: place, "storage_root_dir": prefix}
     raise SettingsError("--store takes a folder, or s3://, gs://, az:// or oss://BUCKET[/PREFIX]")
 
@@ -142,6 +150,7 @@ def _endpoints(given: tuple[str, ...], warnings: list[str]) -> tuple[str, ...]:
 
 def _misspelt_variables(environ: Mapping[str, str]) -> list[str]:
     known = [variable for names in NAMES.values() for variable in names.variables]
+    known += _READERS_VARIABLES
     return [
         f"{key} is not a setting{_nearest(key, known)}"
         for key in sorted(environ)

@@ -13,15 +13,16 @@ from collector.settings.values import (
     Bool,
     DnsName,
     Duration,
+    Encryption,
     HttpAddress,
     Interval,
     KeyPrefix,
+    Megabytes,
     parse_list,
 )
 
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(parse_list)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Count = Annotated[int, Field(ge=1)]
 
 
 @dataclass(frozen=True)
@@ -68,18 +69,26 @@ class StoreSettings(BaseSettings):
     )
     storage_backend_config_path: Path | None = _vital(
         None,
-        "STORAGE_BACKEND_CONFIG_PATH --storage-backend-config-path",
+        "STORAGE_BACKEND_CONFIG_PATH --storage-backend-config-path --runtime-class-config-path",
         "JSON file whose keys win over the store's variables",
     )
     local_storage_dir: Path = _vital(Path("ray-history"), "LOCAL_STORAGE_DIR", "the local store")
     s3_bucket: str = _vital("ray-historyserver", "S3_BUCKET s3Bucket", "S3 bucket")
     s3_endpoint: str = _vital("", "S3_ENDPOINT s3Endpoint", "URL or host:port; empty for AWS")
     s3_region: str = _vital("", "S3_REGION s3Region", "S3 region")
-    s3_force_path_style: Bool = _setting(
-        False, "S3FORCE_PATH_STYLE s3ForcePathStyle", "put the bucket in the path, as MinIO needs"
+    s3_force_path_style: Bool | None = _setting(
+        None,
+        "S3FORCE_PATH_STYLE s3ForcePathStyle",
+        "true puts the bucket in the path, false in the host name; unset, whichever works",
     )
     s3_disable_ssl: Bool = _setting(
         False, "S3DISABLE_SSL s3DisableSSL", "use http for an endpoint with no scheme"
+    )
+    s3_sse: Encryption | None = _vital(
+        None, "RAY_COLLECTOR_S3_SSE", "ask for encryption: AES256, aws:kms or aws:kms:dsse"
+    )
+    s3_sse_kms_key_id: str = _vital(
+        "", "RAY_COLLECTOR_S3_SSE_KMS_KEY_ID", "the KMS key to ask for; implies aws:kms"
     )
     gcs_bucket: str = _vital("", "GCS_BUCKET gcsBucket", "GCS bucket")
     azure_connection_string: SecretStr | None = _vital(
@@ -123,7 +132,9 @@ class Settings(StoreSettings):
         "local", "RAY_CLUSTER_NAME --ray-cluster-name", "cluster name; required in Kubernetes"
     )
     cluster_namespace: DnsName = _vital(
-        "default", "RAY_CLUSTER_NAMESPACE --ray-cluster-namespace", "cluster namespace"
+        "default",
+        "RAY_CLUSTER_NAMESPACE --ray-cluster-namespace --ray-cluster-id",
+        "cluster namespace",
     )
     owner_kind: Annotated[Literal["rayjob", "rayservice"] | None, AnyCase] = _vital(
         None, "OWNER_KIND --owner-kind", "RayJob or RayService, if one owns the cluster"
@@ -182,12 +193,12 @@ class Settings(StoreSettings):
         "RAY_COLLECTOR_EVENT_ROTATION_INTERVAL --event-rotation-interval",
         "the oldest an event object gets before a new one starts",
     )
-    event_max_file_size_mb: Count = _setting(
+    event_max_file_size_mb: Megabytes = _setting(
         100,
         "RAY_COLLECTOR_EVENT_MAX_FILE_SIZE_MB --event-max-file-size-mb",
         "upper bound on an event object",
     )
-    event_max_disk_mb: Count = _setting(
+    event_max_disk_mb: Megabytes = _setting(
         200,
         "RAY_COLLECTOR_EVENT_MAX_DISK_MB --event-max-disk-mb",
         "unsent events on disk; past it, Ray is asked to wait",

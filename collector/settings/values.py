@@ -1,22 +1,38 @@
 """Parsers for the values that settings take. Each error says what is expected."""
 
+import math
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        1e-9: "ns",
+        1e-6: "us µs μs",
+        1e-3: "ms msec millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+    }.items()
+    for name in names.split()
+}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
-_TERM = re.compile(rf"({_NUMBER})({'|'.join(_UNITS)})")
+_TERM = re.compile(rf"({_NUMBER}) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}) *")
+_SIZE = re.compile(rf"({_NUMBER}) *([kmgt])(i?)b?")
+_TRUE = ("1", "t", "true", "y", "yes", "on")
+_FALSE = ("0", "f", "false", "n", "no", "off")
+_ENCRYPTIONS = {"aes256": "AES256", "sse-s3": "AES256", "kms": "aws:kms", "sse-kms": "aws:kms"}
 _MAX_SECONDS = 2**63 / 1e9  # Go's limit
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from Go's form (`1m30s`) or a bare number."""
-    text = str(value).strip().removeprefix("+")
+    """Seconds, from Go's form (`1m30s`), from words (`5 min`) or from a bare number."""
+    text = str(value).strip().lower().removeprefix("+")
     if re.fullmatch(_NUMBER, text):
         text += "s"
     if not text or _TERM.sub("", text):
@@ -29,9 +45,21 @@ def parse_duration(value: object) -> float:
 
 def parse_bool(value: object) -> bool:
     text = str(value).strip().lower()
-    if text not in ("1", "t", "true", "0", "f", "false"):
+    if text not in _TRUE + _FALSE:
         raise ValueError("expected true or false")
-    return text in ("1", "t", "true")
+    return text in _TRUE
+
+
+def parse_megabytes(value: object) -> object:
+    """Whole megabytes, from a size with a unit (`1Gi`, `500 MB`). A bare number is kept."""
+    text = str(value).strip().lower()
+    if size := _SIZE.fullmatch(text):
+        megabytes = float(size[1]) * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) - 1)
+        if megabytes < 2**53:
+            return math.ceil(megabytes)
+    if re.search("[a-z]", text):
+        raise ValueError("expected a number of megabytes, or a size such as 500Mi or 1Gi")
+    return value
 
 
 def parse_list(value: object) -> tuple[str, ...]:
@@ -88,6 +116,11 @@ def _http_address(text: str) -> str:
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 Bool = Annotated[bool, BeforeValidator(parse_bool)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
+Megabytes = Annotated[int, Field(ge=1), BeforeValidator(parse_megabytes)]
+Encryption = Annotated[
+    Literal["AES256", "aws:kms", "aws:kms:dsse"],
+    BeforeValidator(lambda text: _ENCRYPTIONS.get(text.lower(), text.lower())),
+]
 Interval = Annotated[Duration, AfterValidator(_positive)]
 DnsName = Annotated[str, AfterValidator(_dns_name)]
 KeyPrefix = Annotated[str, AfterValidator(_prefix)]

@@ -30,5 +30,9 @@ def open_store(settings: StoreSettings) -> "Store":
             f"the {settings.storage_backend} store needs {error.name}: "
             f"run `pip install '.[{extra}]'` in the collector's source folder"
         ) from error
+    if name != "local":
+        from collector.stores.proxies import spell_out_no_proxy
+
+        spell_out_no_proxy()
     store: Store = module.create(settings)
     return store

@@ -99,7 +99,7 @@ class Store(Protocol):
 
     @property
     def append_refusal(self) -> str:
-        """Empty while appends work. Once the store refuses them, a hint on how to allow them."""
+        """Empty while appends work. For a while after one is refused, a hint on what to do."""
 
     async def put(self, key: str, body: Body) -> Stored:
         """Replace the object. Creates the bucket if it proves to be missing."""

@@ -8,11 +8,17 @@ from dataclasses import dataclass
 
 import structlog
 
+from collector.common import clock
 from collector.stores.base import Body, Conflict, Entry, NotFound, Stored, StoreError
 from collector.stores.remote import CannotAppend, Keys, NoBucket
 from collector.stores.transport import Response, byte_range
 
 log = structlog.get_logger()
+
+# A refusal may be a passing one, or a permission may be granted later, so appends are tried again.
+# The pause doubles with each refusal in a row.
+FIRST_PAUSE_SECONDS = 30.0
+LONGEST_PAUSE_SECONDS = 3600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +38,16 @@ class RemoteStore(abc.ABC):
 
     def __init__(self, scheme: str, bucket: str, root: str) -> None:
         self._keys = Keys(root)
-        self.append_refusal = ""
+        self._refusal = ""
+        self._pause = 0.0
+        self._paused_until = 0.0
         self._making_bucket = asyncio.Lock()
         self._bucket_failure: StoreError | None = None
         self.location = self._keys.location(scheme, bucket)
+
+    @property
+    def append_refusal(self) -> str:
+        return self._refusal if self._pause and clock.now() < self._paused_until else ""
 
     async def put(self, key: str, body: Body) -> Stored:
         name = self._keys.name(key)
@@ -53,11 +65,13 @@ class RemoteStore(abc.ABC):
     async def append(self, key: str, body: Body, stored: Stored) -> Stored:
         if self.can_append(stored):
             try:
-                return await self._append(self._keys.name(key), body, stored)
+                grown = await self._append(self._keys.name(key), body, stored)
             except NotFound as error:
                 raise Conflict(f"{key} is gone", op=error.op) from error
             except CannotAppend as refusal:
                 return await self._rewrite(key, body, stored, refusal)
+            self._pause = 0
+            return grown
         return await self.put(key, body)
 
     async def stat(self, key: str) -> Stored:
@@ -142,16 +156,22 @@ class RemoteStore(abc.ABC):
                 return
 
     async def _rewrite(self, key: str, body: Body, old: Stored, refusal: CannotAppend) -> Stored:
-        """Send the whole object after a refused append, and turn appends off if all would fail."""
+        """Send the whole object after a refused append, and pause appends if all would fail."""
         # A role that may not list is also denied the copy of a missing object. So appends are
-        # turned off only if the object was there, or if even the new one cannot be read.
+        # paused only if the object was there, or if even the new one cannot be read.
         was_intact = await self._peek(key) == old
         stored = await self.put(key, body)
         if (was_intact or await self._peek(key) is None) and not self.append_refusal:
-            self.append_refusal = refusal.hint or f"the store lacks {refusal.op}"
-            hint = f"growing files are sent whole, and so less often; {self.append_refusal}"
-            log.warning("store_cannot_append", op=refusal.op, error=str(refusal), hint=hint)
+            self._pause_appends(refusal)
         return stored
+
+    def _pause_appends(self, refusal: CannotAppend) -> None:
+        self._refusal = refusal.hint or f"the store lacks {refusal.op}"
+        if not self._pause:
+            hint = f"growing files are sent whole until an append works again; {self._refusal}"
+            log.warning("store_cannot_append", op=refusal.op, error=str(refusal), hint=hint)
+        self._pause = min(2 * self._pause or FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        self._paused_until = clock.now() + self._pause
 
     async def _peek(self, key: str) -> Stored | None:
         try:

@@ -5,9 +5,9 @@ import base64
 import contextlib
 import hashlib
 import io
+import os
 import socket
 import ssl
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from yarl import URL
 
 from collector.common.secrets import safe_message
 from collector.stores.base import Body, StoreError
+from collector.stores.proxies import proxy_for
 from collector.stores.remote import Retryable
 
 STALL_SECONDS = 25.0
@@ -162,7 +163,7 @@ class Transport:
                 # S3 drops a connection that has been idle for 20 s.
                 keepalive_timeout=15,
                 socket_factory=_socket,
-                ssl=ssl.create_default_context(cafile=self._ca_bundle) if self._ca_bundle else True,
+                ssl=self._trust(),
             )
             self._session = aiohttp.ClientSession(
                 connector=connector,
@@ -173,15 +174,19 @@ class Transport:
             )
         return self._session
 
+    def _trust(self) -> ssl.SSLContext | bool:
+        if not self._ca_bundle:
+            return True  # OpenSSL reads SSL_CERT_FILE by itself.
+        context = ssl.create_default_context(cafile=self._ca_bundle)
+        if os.environ.get("SSL_CERT_FILE"):
+            context.set_default_verify_paths()
+        return context
+
     def _proxy(self, url: URL) -> str | None:
         # aiohttp's own `trust_env` looks this up in a thread, for every request.
         place = url.scheme, url.raw_authority
         if place not in self._proxies:
-            proxy = urllib.request.getproxies().get(url.scheme)
-            if not proxy or urllib.request.proxy_bypass(url.raw_authority):
-                self._proxies[place] = None
-            else:
-                self._proxies[place] = proxy if "://" in proxy else f"http://{proxy}"
+            self._proxies[place] = proxy_for(url)
         return self._proxies[place]
 
     def _explain(self, error: Exception, op: str, url: URL, stall_seconds: float) -> StoreError:
@@ -194,6 +199,8 @@ class Transport:
         message = f"{place}: {safe_message(said) or type(error).__name__}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             hint = "name a file with the server's certificate authority in SSL_CERT_FILE"
+            if (named := os.environ.get("SSL_CERT_FILE")) and not os.access(named, os.R_OK):
+                hint = f"SSL_CERT_FILE names {named}, which cannot be read"
             return StoreError(message, op=op, hint=hint)
         return Retryable(message, op=op, hint=self._hint)
 

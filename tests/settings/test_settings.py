@@ -45,6 +45,28 @@ def test_an_older_kuberay_manifest_works():
     assert settings(RAY_ROOT_DIR="old", STORAGE_ROOT_DIR="new").storage_root_dir == "new"
 
 
+def test_the_flags_of_kuberay_1_6(tmp_path):
+    (tmp_path / "data").write_text(json.dumps(CONFIG))
+    loaded = settings("--ray-cluster-id=team", f"--runtime-class-config-path={tmp_path}/data")
+    assert (loaded.cluster_namespace, loaded.s3_bucket) == ("team", "from-file")
+
+
+@pytest.mark.parametrize(
+    ("field", "meanings"),
+    [
+        ("push_interval", {"30 s": 30, "5min": 300, "1 Hour 2 mins": 3720, "250 ms": 0.25}),
+        ("max_checkpoint_lag", {"0": 0, "2 hours": 7200}),
+        ("redact", {"yes": True, "No": False, "ON": True, "off": False}),
+        ("s3_force_path_style", {"": None, "no": False, "y": True}),
+        ("event_max_disk_mb", {"1Gi": 1024, "1.5 GB": 1500, "500Mi": 500, "50M": 50, "7": 7}),
+        ("event_max_file_size_mb", {"512Ki": 1, "8 MiB": 8}),
+    ],
+)
+def test_values_as_people_write_them(field, meanings):
+    variable = NAMES[field].variables[0]
+    assert {text: getattr(settings(**{variable: text}), field) for text in meanings} == meanings
+
+
 @given(st.integers(0, 999), st.integers(0, 999), st.integers(0, 999), st.integers(0, 999))
 def test_a_duration_is_the_sum_of_its_terms(hours, minutes, seconds, millis):
     expected = pytest.approx(hours * 3600 + minutes * 60 + seconds + millis / 1000)
@@ -53,7 +75,7 @@ def test_a_duration_is_the_sum_of_its_terms(hours, minutes, seconds, millis):
     assert parse_duration(f"{hours * 3600 + minutes * 60 + seconds}.{millis:03}") == expected
 
 
-@pytest.mark.parametrize("text", ["", "s", "1d", "-1s", "1m30", "nan", "1e9", "1 s", "9" * 400])
+@pytest.mark.parametrize("text", ["", "s", "1d", "-1s", "1m30", "nan", "1e9", "1 2s", "9" * 400])
 def test_other_durations_are_refused(text):
     with pytest.raises(ValueError, match="expected"):
         parse_duration(text)
@@ -66,7 +88,9 @@ def test_other_durations_are_refused(text):
         ("RAY_COLLECTOR_POLL_INTERVAL", "0"),
         ("EVENTS_PORT", "70000"),
         ("RAY_COLLECTOR_EVENT_MAX_DISK_MB", "-1"),
-        ("RAY_COLLECTOR_REDACT", "no"),
+        ("RAY_COLLECTOR_REDACT", "maybe"),
+        ("RAY_COLLECTOR_EVENT_MAX_DISK_MB", "1 gallon"),
+        ("RAY_COLLECTOR_EVENT_MAX_DISK_MB", "9" * 400 + "Gi"),
         ("RAY_ROLE", "boss"),
         ("RAY_DASHBOARD_ADDRESS", "ftp://host"),
         ("RAY_COLLECTOR_LOG_LEVEL", "loud"),
@@ -158,6 +182,7 @@ def test_the_store_option_wins_and_keeps_the_endpoint():
     loaded, _ = load_store(environ, "s3://bucket/a/b/")
     assert (loaded.s3_bucket, loaded.storage_root_dir) == ("bucket", "a/b")
     assert loaded.s3_endpoint == "minio:9000"
+    assert load_store(environ, "S3A://bucket/a/b")[0] == loaded
     assert load_store(environ, "some/folder")[0].local_storage_dir == Path("some/folder")
     with pytest.raises(SettingsError, match="s3://"):
         load_store(environ, "ftp://x")

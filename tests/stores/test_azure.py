@@ -93,6 +93,16 @@ async def test_a_commit_is_conditional(store, proxy, server, bucket):
     assert await store.read("k") == b"new"
 
 
+async def test_a_blob_without_blocks_has_no_etag_in_its_list(store, proxy):
+    stored = await store.put("k", content(MIB))
+    no_blocks = Reply(200, b"<BlockList><CommittedBlocks /></BlockList>")
+    proxy.intercept = lambda request: no_blocks if "blocklisttype" in request.query else None
+    await store.append("k", content(MIB + 1), stored)
+    assert await holds(store, "k", content(MIB + 1))
+    with pytest.raises(Conflict):
+        await store.append("k", content(MIB + 2), stored)
+
+
 async def test_a_shared_access_signature(connect, server, proxy):
     def signed(permissions):
         text = f"BlobEndpoint={server.url(proxy.port)};SharedAccessSignature=?"

@@ -99,6 +99,15 @@ async def test_an_object_in_another_storage_class_is_rewritten(store, proxy):
     assert await holds(store, "k", content(MIB + 1))
 
 
+async def test_a_rate_limit_is_not_a_missing_permission(store, proxy):
+    stored = await store.put("k", content(MIB))
+    error = {"message": "Too fast", "errors": [{"reason": "userRateLimitExceeded"}]}
+    proxy.intercept = first(1, is_compose, Reply(403, json.dumps({"error": error}).encode()))
+    with pytest.raises(StoreError) as caught:
+        await store.append("k", content(MIB + 1), stored)
+    assert (caught.value.event, store.can_append(stored)) == ("store_unavailable", True)
+
+
 async def test_a_failed_resumable_upload_is_cancelled(store, proxy):
     proxy.intercept = lambda request: "slowdown" if request.method == "PUT" else None
     with pytest.raises(StoreError):

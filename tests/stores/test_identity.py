@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.clouds import OssServer
 from tests.support.fault_proxy import Reply, s3_error
-from tests.support.processes import wait_until
+from tests.support.processes import free_port, wait_until
 from tests.support.s3 import SECRET_KEY
 from tests.support.token_server import pem, token_server
 
@@ -18,7 +18,7 @@ def irsa(tokens):
     return EMPTY_KEYS | {
         "AWS_ROLE_ARN": "arn:aws:iam::123456789012:role/collector",
         "AWS_WEB_IDENTITY_TOKEN_FILE": str(tokens.token_file),
-        "AWS_ENDPOINT_URL_STS": tokens.url,
+        "AWS_ENDPOINT_URL_STS": f"https://{tokens.tls_address}",
     }
 
 
@@ -46,7 +46,7 @@ def google_federation(tokens):
         type="external_account",
         audience="pool",
         subject_token_type="urn:ietf:params:oauth:token-type:jwt",
-        token_url=f"{tokens.url}/v1/token",
+        token_url=f"https://{tokens.tls_address}/v1/token",
         credential_source={"file": str(tokens.token_file)},
     )
 
@@ -57,7 +57,7 @@ def google_key_file(tokens):
         type="service_account",
         client_email="collector@example.invalid",
         private_key=pem(rsa.generate_private_key(65537, 2048)),
-        token_uri=f"{tokens.url}/token",
+        token_uri=f"https://{tokens.tls_address}/token",
     )
 
 
@@ -132,9 +132,12 @@ def guarded(backend, server, proxy, tokens):
 
     proxy.intercept = check
     trust = {"SSL_CERT_FILE": str(tokens.certificate)}
+    if backend != "oss":
+        # Nothing listens there, so a library that sent loopback to the proxy would fail.
+        trust |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY"], f"http://127.0.0.1:{free_port()}")
     if backend == "gcs":
         address = f"http://127.0.0.1:{proxy.port}"
-        return {"STORAGE_EMULATOR_HOST": None, "TEST_GCS_ENDPOINT": address}
+        return trust | {"STORAGE_EMULATOR_HOST": None, "TEST_GCS_ENDPOINT": address}
     if backend == "azure":
         url = server.url(proxy.port)
         return trust | {"AZURE_STORAGE_CONNECTION_STRING": "", "AZURE_STORAGE_ACCOUNT_URL": url}

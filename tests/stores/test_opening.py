@@ -31,6 +31,12 @@ def settings(backend, variables):
         ("s3", {"S3_ENDPOINT": "host:port"}, "S3_ENDPOINT"),
         ("s3", {"S3_ENDPOINT": "ftp://host"}, "S3_ENDPOINT"),
         ("s3", {"S3_REGION": "eu west"}, "S3_REGION"),
+        ("s3", {"RAY_COLLECTOR_S3_SSE": "yes"}, "aws:kms"),
+        (
+            "s3",
+            {"RAY_COLLECTOR_S3_SSE": "AES256", "RAY_COLLECTOR_S3_SSE_KMS_KEY_ID": "k"},
+            "aws:kms",
+        ),
         ("gcs", {}, "GCS_BUCKET"),
         ("aliyunoss", {}, "OSS_BUCKET"),
         ("aliyunoss", {"OSS_BUCKET": "b"}, "OSS_REGION"),

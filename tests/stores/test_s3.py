@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 import time
+import types
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from collector.stores import objects
 from collector.stores.base import PART_BYTES, Denied, StoreError
 from collector.stores.s3 import multipart
 from tests.support.fault_proxy import Reply, s3_error
@@ -163,6 +165,75 @@ async def test_refused_copies_are_not_tried_again(store, proxy, open_uploads, op
     assert proxy.operations["CreateMultipartUpload"] == 1
     assert await holds(store, "k", content(size))
     assert open_uploads() == []
+
+
+@pytest.mark.parametrize(
+    ("status", "code"), [(400, "KMS.ThrottlingException"), (403, "RequestLimitExceeded")]
+)
+async def test_a_throttled_copy_is_retried(store, proxy, status, code):
+    stored = await store.put("k", content(5 * MIB))
+    proxy.reset_counts()
+    proxy.refuse("UploadPartCopy", status=status, code=code, times=2)
+    assert store.can_append(await store.append("k", content(5 * MIB + 1), stored))
+    assert (proxy.operations["UploadPartCopy"], proxy.bytes_sent < MIB) == (3, True)
+
+
+async def test_a_refusal_expires_and_lasts_longer_when_repeated(store, proxy, monkeypatch):
+    now = 0
+    monkeypatch.setattr(objects, "clock", types.SimpleNamespace(now=lambda: now))
+    stored = await store.put("k", content(5 * MIB))
+    for is_refused, pause in [(True, 30), (True, 60), (False, 0), (True, 30)]:
+        proxy.refuse("UploadPartCopy", times=int(is_refused))
+        stored = await store.append("k", content(stored.size + 1), stored)
+        now += pause - 1
+        assert store.can_append(stored) != is_refused
+        now += 1
+        assert store.can_append(stored)
+    assert await holds(store, "k", content(stored.size))
+
+
+@pytest.mark.parametrize(
+    ("variables", "demanded"),
+    [
+        ({"RAY_COLLECTOR_S3_SSE": "aes256"}, {"": "AES256"}),
+        ({"RAY_COLLECTOR_S3_SSE_KMS_KEY_ID": "test"}, {"": "aws:kms", "-aws-kms-key-id": "test"}),
+    ],
+)
+async def test_a_policy_that_demands_encryption(
+    connect, proxy, client, bucket, variables, demanded
+):
+    def policy(request):
+        given = {end: request.headers[f"x-amz-server-side-encryption{end}"] for end in demanded}
+        is_judged = request.operation in ("PutObject", "CreateMultipartUpload")
+        return s3_error(403, "AccessDenied") if is_judged and given != demanded else None
+
+    proxy.intercept = policy
+    with pytest.raises(Denied) as caught:
+        await connect().put("a", content(1))
+    assert "RAY_COLLECTOR_S3_SSE" in caught.value.hint
+    store = connect(**variables)
+    await store.put("a", content(1))
+    stored = await store.append("k", content(5 * MIB + 1), await store.put("k", content(5 * MIB)))
+    assert store.can_append(stored)
+    assert await holds(store, "k", content(5 * MIB + 1))
+    assert (
+        client.head_object(Bucket=bucket, Key="root/dir/k")["ServerSideEncryption"] == demanded[""]
+    )
+
+
+async def test_the_keys_of_kuberay_1_6(connect):
+    old = {"AWS_S3ID": ACCESS_KEY, "AWS_S3SECRET": SECRET_KEY, "AWS_S3TOKEN": ""}
+    await connect(**NO_KEYS, **old).put("k", content(1))
+    with pytest.raises(Denied) as caught:
+        await connect(**NO_KEYS, AWS_S3SECRET="a-wrong-secret").put("k", content(1))
+    assert "AWS_S3SECRET" in caught.value.hint
+    assert await keys(connect()) == ["k"]  # AWS's own variables win over that wrong secret.
+
+
+async def test_a_bucket_in_the_endpoint(connect, proxy, server, bucket):
+    store = connect(S3_ENDPOINT=f"http://127.0.0.1:{proxy.port}/{bucket}/team")
+    await store.put("k", content(1))
+    assert (await keys(store), list(server.contents(bucket))) == (["k"], ["team/root/dir/k"])
 
 
 async def test_a_missing_source_that_looks_denied_does_not_end_appends(store, proxy):

@@ -73,8 +73,10 @@ def minio_server(folder):
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
         "MINIO_BROWSER": "off",
-        # Also take the bucket from a host name, BUCKET.localhost.
-        "MINIO_DOMAIN": "localhost",
+        # Also take the bucket from a host name: BUCKET.localhost or BUCKET.store.test.
+        "MINIO_DOMAIN": "localhost,store.test",
+        # A key named `test`, for server-side encryption.
+        "MINIO_KMS_SECRET_KEY": "test:" + "A" * 43 + "=",
         # Lets the data share a disk with the system, and keeps the server's memory small.
         "MINIO_CI_CD": "on",
     }

@@ -35,7 +35,8 @@ class AzureStore(RemoteStore):
         query = {"comp": "blocklist", "blocklisttype": "committed"}
         with needed_to_append():
             response = await self._api.send("GetBlockList", "GET", name, query)
-        if _version("GetBlockList", response, stored.size) != stored:
+        # A blob without blocks may get no ETag. It is sent whole, and the commit checks the tag.
+        if "ETag" in response.headers and _version("GetBlockList", response, stored.size) != stored:
             raise Conflict(f"{name} has changed", op="GetBlockList")
         with understood("GetBlockList", ADDRESS_HINT):
             committed = [

@@ -1,10 +1,7 @@
 """Authorised requests to GCS, and what its errors mean."""
 
-import calendar
 import contextlib
-import functools
 import json
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -12,14 +9,15 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from collector.common.secrets import safe_message
-from collector.stores import transport
 from collector.stores.base import Denied, Immutable, NotFound, Refused, Stored, StoreError
 from collector.stores.identity import Bearer, Token, in_background
 from collector.stores.remote import (
     BAD_NAME_HINT,
+    BUSY_HINT,
     IMMUTABLE_HINT,
     BadCredentials,
     NoBucket,
+    Retryable,
     classify_status,
     understood,
 )
@@ -29,7 +27,6 @@ ADDRESS_HINT = "check the network's path to storage.googleapis.com, and STORAGE_
 _CREDENTIALS_HINT = (
     "check the service account's Workload Identity, or set GOOGLE_APPLICATION_CREDENTIALS"
 )
-_SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _PERMISSIONS = {
     "buckets.insert": "storage.buckets.create",
     "objects.compose": "storage.objects.get",
@@ -109,6 +106,8 @@ class Api:
             return BadCredentials, _CREDENTIALS_HINT
         if status == 403 and _IMMUTABLE.search(text):
             return Immutable, IMMUTABLE_HINT
+        if status == 403 and "ratelimitexceeded" in text.lower():
+            return Retryable, BUSY_HINT
         if status == 403:
             needed = _PERMISSIONS.get(op, f"storage.{op}")
             hint = f"grant {needed} on {self.bucket} to the pod's service account"
@@ -124,17 +123,12 @@ class Api:
         return classify_status(status, ADDRESS_HINT)
 
     def _fetch_token(self) -> Token:
-        import google.auth
-        from google.auth.transport.requests import Request
+        # Imported here, in a thread, since Google's library takes a while to load.
+        from collector.stores.gcs.credentials import find_token
 
-        # The search is repeated each time, so a key file that was replaced is read again.
-        request = functools.partial(Request(), timeout=transport.STALL_SECONDS / 2)
-        found: Any
-        found, project = google.auth.default(scopes=[_SCOPE])
+        token, project = find_token()
         self._project = self._project or project
-        found.refresh(request)
-        expires = calendar.timegm(found.expiry.timetuple()) if found.expiry else math.inf
-        return Token(found.token, expires)
+        return token
 
 
 def version(op: str, response: Response) -> Stored:

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from datetime import datetime
 
+from collector.common import clock
 from collector.stores.base import Body, Conflict, Entry, NotFound, Stored
 from collector.stores.gcs.api import ADDRESS_HINT, Api, version
 from collector.stores.gcs.upload import BINARY, upload
@@ -115,7 +116,7 @@ class GcsStore(RemoteStore):
     async def _paced_write(self, name: str, body: Body) -> AsyncIterator[None]:
         """Keeps writes to one name a second apart. After one succeeds, deletes leftover tails."""
         if (last := self._written.get(name)) is not None:
-            await asyncio.sleep(last + WRITE_SECONDS - time.monotonic())
+            await asyncio.sleep(last + WRITE_SECONDS - clock.now())
         try:
             yield
         except NotFound:  # Nothing was written.
@@ -132,7 +133,7 @@ class GcsStore(RemoteStore):
         await self._delete_pending()
 
     def _note_write(self, name: str) -> None:
-        now = time.monotonic()
+        now = clock.now()
         self._written.pop(name, None)
         self._written[name] = now
         while self._written[oldest := next(iter(self._written))] < now - WRITE_SECONDS:

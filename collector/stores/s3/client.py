@@ -14,7 +14,6 @@ from aiobotocore.awsrequest import AioAWSResponse
 from botocore import xform_name
 from botocore.awsrequest import AWSPreparedRequest
 from botocore.exceptions import ClientError
-from botocore.loaders import create_loader
 
 from collector.common.secrets import safe_message
 from collector.stores import transport
@@ -62,7 +61,6 @@ class Client:
         self._target = target
         ca_bundle = os.environ.get("AWS_CA_BUNDLE", "").strip()
         self._transport = Transport(target.address_hint, ca_bundle)
-        self._loader = create_loader()
         self._login: Login | None = None
         self._logging_in = asyncio.Lock()
         self._shortcut: Shortcut | None = None
@@ -135,11 +133,7 @@ class Client:
     async def _send(self, request: AWSPreparedRequest, **_: object) -> AioAWSResponse:
         exchange = _exchange.get()
         exchange.sent = True
-        headers = {
-            name: value.decode() if isinstance(value, bytes) else value
-            for name, value in request.headers.items()
-            if name != "Expect"
-        }
+        headers = _headers(request)
         made: Any = request.body or b""
         body = exchange.body if request.method == "PUT" and exchange.body else made
         response = exchange.refusal or await self._transport.send(
@@ -147,8 +141,24 @@ class Client:
         )
         exchange.response, exchange.refusal = response, None
         if exchange.op == "PutObject" and response.status == 200:
-            authorization = headers.get("Authorization", "")
-            self._shortcut = Shortcut.learn(exchange.params["Key"], request.url, authorization)
+            self._shortcut = Shortcut.learn(exchange.params["Key"], request.url, headers)
+        return _ReadResponse(request.url, response)
+
+    async def _send_for_credentials(
+        self, request: AWSPreparedRequest, **_: object
+    ) -> AioAWSResponse:
+        """On our transport, these requests get the same certificates and proxy as those to S3."""
+        body: Any = request.body or b""
+        data = body.encode() if isinstance(body, str) else body
+        try:
+            response = await self._transport.send(
+                "credentials", request.method, request.url, _headers(request), data
+            )
+        except StoreError as error:
+            hint = error.hint
+            if hint == self._target.address_hint:
+                hint = "check the network's path to STS, HTTPS_PROXY and NO_PROXY"
+            raise no_credentials(error, error.op, hint) from None
         return _ReadResponse(request.url, response)
 
     def _explain(self, error: Exception, exchange: _Exchange) -> StoreError:
@@ -163,6 +173,10 @@ class Client:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         details = error.response.get("Error", {})
         code, message = details.get("Code") or "", details.get("Message") or ""
+        if code == "NoSuchBucket" and details.get("BucketName") not in (None, self._target.bucket):
+            # The server has taken the start of the key for the bucket.
+            hint = "the store needs the bucket in the path: set S3FORCE_PATH_STYLE=true"
+            return StoreError(f"{code}: {details.get('BucketName')}", op=exchange.op, hint=hint)
         return explain(self._target, exchange.op, status, code, message)
 
     async def _log_in(self, op: str) -> Login:
@@ -174,8 +188,15 @@ class Client:
                 if self._login is None or self._login.expires <= time.time():
                     if self._login:
                         await self._login.retire()
-                    self._login = await log_in(self._target, self._loader)
-                    self._login.client.meta.events.register("before-send.s3", self._send)
+                    self._login = await log_in(self._target, self._send, self._send_for_credentials)
                 return self._login
         except Exception as error:  # Providers raise whatever their files and programs do.
             raise no_credentials(error, op, self._target.credentials_hint) from None
+
+
+def _headers(request: AWSPreparedRequest) -> dict[str, str]:
+    return {
+        name: value.decode() if isinstance(value, bytes) else value
+        for name, value in request.headers.items()
+        if name != "Expect"
+    }

@@ -22,11 +22,15 @@ from collector.stores.remote import (
     Retryable,
     classify_status,
 )
-from collector.stores.s3.target import Target
+from collector.stores.s3.target import ENCRYPTING, Target
 
 
 class NeedsDigest(StoreError):
     """A bucket with Object Lock takes no body without a checksum."""
+
+
+class NeedsVirtualHost(StoreError):
+    """The server takes the bucket in the host name only."""
 
 
 _BAD_CREDENTIALS = {
@@ -61,7 +65,14 @@ _IMMUTABLE = re.compile(
     r"^(FileImmutable|ObjectLocked\w*|ObjectUnder(ActiveHold|Retention)|RetentionPolicyNotMet):"
     r"|WORM protected|protected by object lock"
 )
-_RETRYABLE = {"InternalError", "OperationAborted", "RequestTimeout", "SlowDown"}
+# Throttling does not always come as 429 or 503. That of KMS is a 400, and some servers use 403.
+_RETRYABLE = re.compile(
+    r"InternalError|OperationAborted|RequestTimeout|SlowDown|Throttl|TooManyRequests"
+    r"|(Request|Rate|Qps|Bandwidth)LimitExceeded"
+)
+_NEEDS_VIRTUAL_HOST = re.compile(
+    r"SecondLevelDomainForbidden|PathStyle|VirtualHost|virtual.(host|style)", re.IGNORECASE
+)
 # Operation: its permission at AWS, and at Alibaba Cloud. The rest need PutObject.
 _PERMISSIONS = {
     "AbortMultipartUpload": ("AbortMultipartUpload", "AbortMultipartUpload"),
@@ -79,6 +90,8 @@ def explain(target: Target, op: str, status: int, code: str, said: str) -> Store
     kind, hint = _classify(target, op, status, code)
     if _IMMUTABLE.search(f"{code}: {said}"):
         kind, hint = Immutable, IMMUTABLE_HINT
+    if status in (400, 403) and _NEEDS_VIRTUAL_HOST.search(f"{code}: {said}"):
+        kind, hint = NeedsVirtualHost, "the store needs virtual hosts: set S3FORCE_PATH_STYLE=false"
     if kind is Denied and "kms:" in said.lower():
         hint = "grant kms:GenerateDataKey and kms:Decrypt on the bucket's key"
     if status == 400 and "content-md5" in said.lower() and code != "BadDigest":
@@ -94,6 +107,8 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         return StoreError, "correct the node's clock"
     if code in _WRONG_REGION or status in (301, 302, 307):
         return StoreError, f"set {vendor}_REGION and {vendor}_ENDPOINT to the bucket's"
+    if _RETRYABLE.search(code):
+        return Retryable, BUSY_HINT
     if status == 403:
         return Denied, _permission_hint(target, op)
     if code == "NoSuchBucket":
@@ -112,12 +127,12 @@ def _classify(target: Target, op: str, status: int, code: str) -> tuple[type[Sto
         return TooLarge, TOO_LARGE_HINT
     if status == 507 or "Quota" in code:
         return StoreError, "free some space in the store, or raise the bucket's quota"
-    if code in _RETRYABLE:
-        return Retryable, BUSY_HINT
     return classify_status(status, target.address_hint)
 
 
 def _permission_hint(target: Target, op: str) -> str:
+    if target.is_directory_bucket:
+        return f"grant s3express:CreateSession on {target.bucket} to the pod's role"
     aws, oss = _PERMISSIONS.get(op, ("PutObject", "PutObject"))
     permission = f"s3:{aws}" if target.vendor == "S3" else f"oss:{oss}"
     hint = f"grant {permission} on {target.bucket} to the pod's role"
@@ -125,4 +140,8 @@ def _permission_hint(target: Target, op: str) -> str:
         return f"create the bucket, correct {target.vendor}_BUCKET, or {hint}"
     if op in ("HeadObject", "GetObject") and target.vendor == "S3":
         return f"{hint}; without s3:ListBucket, a missing object is denied too"
+    if op in ENCRYPTING and target.vendor == "S3":
+        return (
+            f"{hint}; if a policy demands an encryption header, set RAY_COLLECTOR_S3_SSE to match"
+        )
     return hint

@@ -3,16 +3,20 @@
 import contextlib
 import math
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
-from botocore.loaders import Loader
+from botocore.loaders import create_loader
 
-from collector.stores import transport
 from collector.stores.s3.target import Target
+
+Sender = Callable[..., Any]
+
+# It keeps the service models that it has read, so every login shares it.
+_LOADER = create_loader()
 
 
 @dataclass
@@ -44,18 +48,17 @@ class Login:
             await self.resources.aclose()
 
 
-async def log_in(target: Target, loader: Loader) -> Login:
+async def log_in(target: Target, send: Sender, send_for_credentials: Sender) -> Login:
+    """The senders carry botocore's requests: those to S3, and those to STS and its like."""
     _tidy_environment()
     session = AioSession()
-    session.register_component("data_loader", loader)
-    # These defaults also reach the clients that fetch credentials.
-    timeout = transport.STALL_SECONDS / 2
+    session.register_component("data_loader", _LOADER)
+    for service in ("sts", "sso", "sso-oidc"):
+        session.register(f"before-send.{service}", send_for_credentials)
+    session.register("before-send.s3", send)
+    # This default also reaches the clients that fetch credentials.
     session.set_default_client_config(
-        AioConfig(
-            connect_timeout=timeout,
-            read_timeout=timeout,
-            retries={"total_max_attempts": 1, "mode": "standard"},
-        )
+        AioConfig(retries={"total_max_attempts": 1, "mode": "standard"})
     )
     expires = math.inf
     if target.credentials:
@@ -63,7 +66,8 @@ async def log_in(target: Target, loader: Loader) -> Login:
         session.set_credentials(key.access_key, key.secret_key, key.token)
         expires = key.expires
     config = AioConfig(
-        signature_version="s3v4",
+        # This overrides an older version in ~/.aws/config. Directory buckets have their own.
+        signature_version=None if target.is_directory_bucket else "s3v4",
         s3={"addressing_style": target.addressing, "payload_signing_enabled": False},
         parameter_validation=False,
         request_checksum_calculation="when_required",

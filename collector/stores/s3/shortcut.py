@@ -5,6 +5,7 @@ shortcut repeats a request that botocore has made with success, for another key.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from botocore.credentials import ReadOnlyCredentials
 
 # Other schemes, such as that of directory buckets, stay with botocore.
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
+_ENCRYPTION = "x-amz-server-side-encryption"
 
 
 class _Signer(S3SigV4Auth):
@@ -27,17 +29,19 @@ class _Signer(S3SigV4Auth):
 class Shortcut:
     bucket_url: str
     region: str
+    encryption: dict[str, str]  # headers
 
     @classmethod
-    def learn(cls, name: str, url: str, authorization: str) -> "Shortcut | None":
-        scope = _SCOPE.match(authorization)
+    def learn(cls, name: str, url: str, headers: Mapping[str, str]) -> "Shortcut | None":
+        scope = _SCOPE.match(headers.get("Authorization", ""))
         if scope and url.endswith(quote(name)):
-            return cls(url.removesuffix(quote(name)), scope[1])
+            encryption = {k: v for k, v in headers.items() if k.lower().startswith(_ENCRYPTION)}
+            return cls(url.removesuffix(quote(name)), scope[1], encryption)
         return None
 
     def sign(self, name: str, credentials: ReadOnlyCredentials) -> tuple[str, dict[str, str]]:
         """The URL and headers that store `name`."""
         url = self.bucket_url + quote(name)
-        request = AWSRequest("PUT", url)
+        request = AWSRequest("PUT", url, self.encryption)
         _Signer(credentials, "s3", self.region).add_auth(request)
         return url, dict(request.headers.items())
