@@ -7,10 +7,13 @@ import pytest
 from collector.rayio.endpoints import CLUSTER_METADATA, VERSION
 from collector.sidecar.doctor import events as event_check
 from collector.sidecar.doctor.checkup import Checkup
+from collector.sidecar.doctor.store import round_trip
+from collector.stores.base import BytesBody
+from collector.stores.local import LocalStore
 from tests.support.daemon import UNPRIVILEGED, collector, run
 from tests.support.events import RECORDINGS, event, folder_contents, recorded_events
 from tests.support.fake_dashboard import HANG
-from tests.support.fault_proxy import FaultProxy
+from tests.support.fault_proxy import FaultProxy, s3_error
 from tests.support.processes import free_port, wait_until
 from tests.support.ray_cluster import push_env, ray_node
 from tests.support.s3 import SECRET_KEY
@@ -145,6 +148,27 @@ def test_a_missing_permission_is_named(pod, s3, bucket, operation, verdict, name
     left = list(s3.contents(bucket))
     assert len(left) == (operation == "DeleteObject")
     assert all(key in text for key in left)
+
+
+def test_a_bucket_that_refuses_to_replace_objects(pod, s3, bucket):
+    with FaultProxy(s3.port) as proxy:
+        fault = s3_error(409, "FileImmutable")
+        proxy.refuse("CompleteMultipartUpload", "DeleteObject", fault=fault)
+        verdict, text = pod.doctor(**s3.env(bucket, proxy.port))["store"]
+    assert verdict == "warn"
+    assert all(words in text for words in ("keeps everything", "KubeRay's", "aws s3 cp"))
+    assert f"{next(iter(s3.contents(bucket)))} is left behind" in text
+
+
+async def test_a_store_with_sessions_of_kuberay_1_6(tmp_path):
+    store = LocalStore(tmp_path)
+    assert (await round_trip(store)).verdict == "ok"
+    await store.put("metadir/mine_default/session_2026-01-01_00-00-00_000000_1", BytesBody(b""))
+    found = await round_trip(store)
+    assert (found.verdict, "KubeRay 1.6, such as metadir/mine_default" in found.text) == (
+        "warn",
+        True,
+    )
 
 
 def test_whatever_hangs_every_check_is_reported(pod, s3, bucket):

@@ -6,7 +6,8 @@ import uuid
 
 from collector.format import layout
 from collector.sidecar.doctor.finding import Finding
-from collector.stores.base import BytesBody, Store, StoreError
+from collector.stores.base import BytesBody, Immutable, Store, StoreError
+from collector.stores.old_layout import old_layout_note
 
 # Appending needs permissions of its own, and S3 can only append to an object of this size.
 _SIZE = 5 * 2**20
@@ -18,15 +19,20 @@ _CLEANUP_SECONDS = 3
 async def round_trip(store: Store) -> Finding:
     key = layout.probe(uuid.uuid4().hex)
     data = os.urandom(_TAIL) * (_SIZE // _TAIL) + os.urandom(_TAIL)
-    step, is_written = "write", False
+    step, note = "write", ""
+    is_written = is_immutable = False
     try:
         async with asyncio.timeout(_WORK_SECONDS):
             stored = await store.put(key, BytesBody(data[:_SIZE]))
             step, is_written = "append", True
-            await store.append(key, BytesBody(data), stored)
+            try:
+                await store.append(key, BytesBody(data), stored)
+            except Immutable:
+                data, is_immutable = data[:_SIZE], True
             step = "read"
-            end = await store.read(key, _SIZE - _TAIL)
-        finding = _judge(store, is_intact=end == data[_SIZE - _TAIL :])
+            is_intact = await store.read(key, _SIZE - _TAIL) == data[_SIZE - _TAIL :]
+            note = await old_layout_note(store)
+        finding = _judge(store, is_intact=is_intact, is_immutable=is_immutable)
     except StoreError as error:
         hint = error.hint or "check the store's variables"
         finding = Finding("FAIL", f"cannot {step} in {store.location}: {error}; {hint}")
@@ -38,15 +44,28 @@ async def round_trip(store: Store) -> Finding:
         )
     # A write that failed may still have landed.
     trouble = await _remove(store, key)
-    if not (trouble and is_written):
-        return finding
+    if trouble and is_written:
+        finding = _with_warning(finding, f"{key} is left behind: {trouble}")
+    return _with_warning(finding, note) if note else finding
+
+
+def _with_warning(finding: Finding, text: str) -> Finding:
     verdict = "warn" if finding.verdict == "ok" else finding.verdict
-    return Finding(verdict, f"{finding.text}; {key} is left behind: {trouble}")
+    return Finding(verdict, f"{finding.text}; {text}")
 
 
-def _judge(store: Store, *, is_intact: bool) -> Finding:
+def _judge(store: Store, *, is_intact: bool, is_immutable: bool) -> Finding:
     if not is_intact:
         return Finding("FAIL", f"{store.location} returned other bytes than were written")
+    if is_immutable:
+        return Finding(
+            "warn",
+            f"{store.location} refuses to replace objects. The collector still keeps everything, "
+            "in its journal, and its own commands read all of it. Other readers, such as KubeRay's "
+            "History Server and `aws s3 cp`, see only the first copy of each log, event object and "
+            "dashboard answer, and miss all that came later. If they matter, use a bucket without "
+            "a retention policy or holds",
+        )
     if store.append_refusal:
         return Finding(
             "warn",
@@ -61,8 +80,10 @@ async def _remove(store: Store, key: str) -> str:
     try:
         async with asyncio.timeout(_CLEANUP_SECONDS):
             await store.delete(key)
+    except Immutable as error:
+        return error.hint
     except StoreError as error:
-        return f"{error.hint or error}; only the doctor deletes"
+        return f"{error.hint or error}; the daemon works without it"
     except TimeoutError:
         return "deleting it hung"
     return ""
