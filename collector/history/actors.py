@@ -89,7 +89,11 @@ class Actor:
         row, place = self.as_row(), self.place
         lives = [ns // 10**6 for ns, step in self.changes if step.state == "ALIVE"]
         end = self.changes[-1][0] // 10**6 if self.last.state == "DEAD" else 0
-        optional = {"placementGroupId": row["placement_group_id"], "callSite": row["call_site"]}
+        optional = {
+            "placementGroupId": row["placement_group_id"],
+            "callSite": row["call_site"],
+            "lives": self._lives() if len(lives) > 1 else None,
+        }
         return {
             "actorId": self.id,
             "jobId": self.job_id,
@@ -118,6 +122,24 @@ class Actor:
             "processStats": None,
             "mem": [],
         } | {name: value for name, value in optional.items() if value}
+
+    def _lives(self) -> list[Json]:
+        """Our addition for an actor that restarted, oldest first. Ray keeps only the last."""
+        steps = itertools.pairwise([*self.changes, (0, _NOWHERE)])
+        return [
+            {
+                "nodeId": step.node_id.hex(),
+                "workerId": step.worker_id.hex(),
+                "pid": step.pid,
+                "startTime": start // 10**6,
+                "endTime": end // 10**6,
+                "exitDetail": after.restart_reason
+                if after.state == "RESTARTING"
+                else _exit_detail(after.death_cause or {}),
+            }
+            for (start, step), (end, after) in steps
+            if step.state == "ALIVE"
+        ]
 
 
 def find_actor(history: History, actor_id: bytes, at: int | None = None) -> Actor | None:

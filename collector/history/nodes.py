@@ -24,6 +24,7 @@ _REASONS = {
     "AUTOSCALER_DRAIN_PREEMPTED": "Terminated due to preemption",
     "AUTOSCALER_DRAIN_IDLE": "Terminated due to idle (no Ray activity)",
 }
+_LOST = ("UNEXPECTED_TERMINATION", "AUTOSCALER_DRAIN_PREEMPTED")
 _UNRECORDED = NodeDeath(reason_message="No death was recorded; this is the time of its last data")
 
 
@@ -74,6 +75,21 @@ class Node:
     def state_message(self) -> str | None:
         cause = self.death[1] if self.death else NodeDeath()
         return ": ".join(filter(None, (_REASONS.get(cause.reason), cause.reason_message))) or None
+
+    @property
+    def label(self) -> str:
+        """A name for people. Several nodes can share an address."""
+        address = self.ip or self.hostname
+        return f"{address} ({self.id[:8]})" if address else self.id[:8]
+
+    @property
+    def is_lost(self) -> bool:
+        """Ray says that it died, and that nobody had asked it to stop."""
+        return bool(self.death and self.death[1].reason in _LOST)
+
+    @property
+    def was_shut_down(self) -> bool:
+        return bool(self.death and self.death[1].reason in _REASONS) and not self.is_lost
 
     @property
     def resources(self) -> Resources:

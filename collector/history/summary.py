@@ -1,6 +1,7 @@
 """When a session ran and how it ended, from its manifests and without its events."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -63,30 +64,51 @@ class Summary:
         return self.ending in ("complete", "incomplete", "killed")
 
     @property
-    def heads_left_alive(self) -> list[str]:
-        """The heads that still ran when their collector, or `collector snapshot`, finished."""
+    def stopped_at(self) -> datetime | None:
+        """Where the session's clocks stop: at its last data, unless more may be coming."""
+        recent = self.last_data and self.now - self.last_data < _SILENCE
+        may_run = self.ending == "running" or (self.ending == "unknown" and recent)
+        return None if may_run else self.last_data
+
+    @property
+    def left_alive(self) -> list[str]:
+        """The nodes where Ray still ran when the collector, or `collector snapshot`, finished."""
         return [
             node
             for node, found in self.manifests.items()
-            if found.role == "head" and found.state != "running" and found.raylet == "alive"
+            if found.state != "running" and found.raylet == "alive"
         ]
 
     @property
+    def heads_left_alive(self) -> list[str]:
+        return [node for node in self.left_alive if self.manifests[node].role == "head"]
+
+    @property
     def sentence(self) -> str:
-        last = ""
-        if self.last_data:
-            last = f" Its last data is from {self.last_data:%Y-%m-%d %H:%M:%S} UTC."
-        lacking = sum(self.node_ending(node) != "complete" for node in self.nodes)
+        """What the manifests say. `ending.describe` adds what the events say."""
+        last = f" Its last data is from {clock_time(self.last_data)}." if self.last_data else ""
         return {
             "running": f"This session is still running.{last}",
-            "complete": f"This session was collected to the end, with nothing lost.{last}",
-            "incomplete": "This session ended uncleanly: data may be missing for "
-            f"{lacking} of {counted(len(self.nodes), 'node')}.{last}",
+            "complete": self._finished(last),
+            "incomplete": self._finished(last),
             "killed": f"This session ended uncleanly: it was killed, or its collector was.{last}",
             "unknown": f"This session has no manifest to say how it ended.{last}",
             "unsupported": f"This session is stored in format {self.format_version}, and this "
             f"collector reads formats up to {manifest.FORMAT_VERSION}.",
         }[self.ending]
+
+    def _finished(self, last: str) -> str:
+        """A session whose head's collector finished. What befell a worker is said of it alone."""
+        endings, nodes = Counter(map(self.node_ending, self.nodes)), len(self.nodes)
+        facts = {
+            "Ray outlived the collector on {}, so later data is missing.": len(self.left_alive),
+            "The collector was killed on {}, whose last seconds may be missing.": endings["killed"],
+            "The collector named a loss on {}.": endings["incomplete"],
+            "There is no manifest for {}, so data may be missing.": endings["unknown"],
+        }
+        state = "is no longer collected" if self.heads_left_alive else "has ended"
+        told = [text.format(f"{n:,} of {counted(nodes, 'node')}") for text, n in facts.items() if n]
+        return " ".join([f"This session {state}.{last}", *told])
 
     def check_format(self) -> None:
         if self.ending == "unsupported":
@@ -110,6 +132,10 @@ class Summary:
             "nodes": len(self.nodes),
             "ending": self.ending,
         }
+
+
+def clock_time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 async def summarize(store: Store, keys: layout.SessionKeys) -> Summary:
