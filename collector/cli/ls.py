@@ -3,64 +3,79 @@
 import argparse
 import asyncio
 import contextlib
-import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
-import msgspec
-
-from collector.cli.commands import chosen_store, command_parser
+from collector.cli import finding
+from collector.cli.commands import command_parser
+from collector.common.text import printable
 from collector.format.layout import SessionKeys
 from collector.history import catalog, listing
-from collector.history.progress import Progress
-from collector.history.values import Json
+from collector.history.directory import SESSION_STATUSES, Directory
+from collector.history.listing import SessionRow
 
-_FACT_WIDTHS = (19, 8, 5, 0)
+_NAME_HEADINGS = ("NAMESPACE", "CLUSTER", "OWNER", "SESSION")
+_FACT_WIDTHS = {
+    "START (UTC)": 19,
+    "DURATION": 8,
+    "NODES": 5,
+    "JOBS": 4,
+    "FAILED": 6,
+    "COLLECTION": 0,
+}
 
 
 def main(argv: list[str]) -> int:
     parser = command_parser("ls")
+    parser.epilog = (
+        "COLLECTION tells how the collectors ended, and not whether the jobs succeeded. "
+        "FAILED counts the jobs that failed, and `--status failed` selects sessions with any."
+    )
     parser.add_argument("text", nargs="?", default="", help="part of a cluster, owner or session")
-    parser.add_argument("--limit", type=int, metavar="N", help="only the newest N")
-    parser.add_argument("--json", action="store_true", help="print a JSON array")
-    options = parser.parse_args(argv)
-    if options.limit is not None and options.limit < 1:
-        parser.error("--limit must be at least 1")
-    asyncio.run(_list(options))
+    asyncio.run(_list(finding.parse_list_options(parser, argv, SESSION_STATUSES)))
     return 0
 
 
 async def _list(options: argparse.Namespace) -> None:
-    async with chosen_store(options.store) as store:
-        addresses = catalog.addresses(await catalog.list_sessions(store))
-        sessions = listing.containing(addresses, options.text)[: options.limit]
-        async with contextlib.aclosing(listing.rows(store, sessions, addresses)) as rows:
-            if options.json:
-                await _print_json(sessions, rows)
-            elif sessions:
-                await _print_table(sessions, rows)
-            else:
-                matching = f" matches {options.text!r}" if options.text else ""
-                print(f"collector: no session in {store.location}{matching}", file=sys.stderr)
+    filters = options.text, options.status, options.since, options.until, options.limit
+    async with finding.chosen_directory(options) as directory:
+        if options.json:
+            finding.print_json_array(row.as_json() for row in await directory.sessions(*filters))
+            return
+        widths: list[int] = []
+        async with contextlib.aclosing(directory.stream(*filters)) as rows:
+            async for row in rows:
+                if not widths:
+                    widths = await _widths(directory, options.text)
+                    _show([*_NAME_HEADINGS, *_FACT_WIDTHS], widths)
+                _show([*_names(row.keys), *_facts(row)], widths)
+        if not widths:
+            what = " matches the filters" if any(filters[1:4]) else f" matches {options.text!r}"
+            finding.note(f"no session in {directory.store.location}{what * any(filters[:4])}")
 
 
-async def _print_json(sessions: Sequence[SessionKeys], rows: AsyncIterator[Json]) -> None:
-    found = []
-    with Progress("reading manifests") as progress:
-        progress.expect(len(sessions))
-        async for row in rows:
-            found.append(row)
-            progress.advance()
-    print(msgspec.json.format(msgspec.json.encode(found)).decode())
+async def _widths(directory: Directory, text: str) -> list[int]:
+    """The listing alone gives the width of every column, so rows can be printed as they arrive."""
+    names = map(_names, catalog.containing(await directory.addresses(), text))
+    widths = [max(map(len, column)) for column in zip(_NAME_HEADINGS, *names, strict=True)]
+    return [*widths, *_FACT_WIDTHS.values()]
 
 
-async def _print_table(sessions: Sequence[SessionKeys], rows: AsyncIterator[Json]) -> None:
-    # The markers give the width of every column, so each row can be printed as it arrives.
-    names = [listing.name_cells(keys) for keys in sessions]
-    widths = [max(map(len, column)) for column in zip(listing.NAME_HEADINGS, *names, strict=True)]
+def _show(cells: Sequence[str], widths: Sequence[int]) -> None:
+    print("  ".join(map(str.ljust, cells, widths)), flush=True)
 
-    def show(cells: Sequence[str]) -> None:
-        print("  ".join(map(str.ljust, cells, (*widths, *_FACT_WIDTHS))), flush=True)
 
-    show([heading.upper() for heading in (*listing.NAME_HEADINGS, *listing.FACT_HEADINGS)])
-    for cells in names:
-        show([*cells, *listing.fact_cells(await anext(rows))])
+def _names(keys: SessionKeys) -> list[str]:
+    cluster = keys.cluster
+    owner = f"{cluster.owner_kind}/{cluster.owner_name}" if cluster.owner_kind else "-"
+    return [printable(text) for text in (cluster.namespace, cluster.name, owner, keys.name)]
+
+
+def _facts(row: SessionRow) -> list[str]:
+    return [
+        finding.time_cell(row.started_at),
+        "-" if row.duration_seconds is None else listing.duration(row.duration_seconds),
+        str(row.nodes),
+        str(len(row.jobs)) if row.jobs_known else "-",
+        str(row.failed_jobs) if row.jobs_known else "-",
+        row.ending,
+    ]

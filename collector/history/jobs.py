@@ -6,8 +6,10 @@ and export files are there only if the cluster turned them on.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,6 +18,7 @@ from collector.history.errors import Unknown
 from collector.history.index.history import DriverLife, SubmissionLife
 from collector.history.index.schema import DriverDefinition
 from collector.history.session import Session
+from collector.history.summary import Summary
 from collector.history.tables import row_table
 from collector.history.values import Json, hex_id, json_object, objects_in, to_ns
 from collector.rayio import endpoints
@@ -23,7 +26,10 @@ from collector.rayio import endpoints
 JOBS = row_table("job_id submission_id entrypoint type status message error_type driver_info")
 
 _PROGRESS = {"PENDING": 1, "RUNNING": 2, "STOPPED": 3, "SUCCEEDED": 3, "FAILED": 3}
+_STARTED = re.compile(r"Started a ray job (.+)\.")
 _COMPLETED = re.compile(r"Completed a ray job (.+) with a status (SUCCEEDED|FAILED|STOPPED)\b")
+
+Item = TypeVar("Item")
 
 
 class Job(msgspec.Struct):
@@ -49,36 +55,73 @@ class Job(msgspec.Struct):
     def progress(self) -> int:
         return _PROGRESS.get(self.status or "", 0)
 
+    @property
+    def has_result(self) -> bool:
+        return self.progress == _PROGRESS["FAILED"]
+
+
+@dataclass
+class Sources:
+    """Everything that was read about a session's jobs."""
+
+    polled: list[Json]
+    cluster_events: list[Json]
+    exported: list[Json]
+    drivers: dict[bytes, DriverLife]
+    submissions: dict[str, SubmissionLife]
+    addresses: dict[str, str]  # of the nodes, by id
+
+    def merged(self, summary: Summary) -> list[Job]:
+        # When two reports show the same stage of a job, the later one in this list wins.
+        reports = [
+            *_announced(self.cluster_events),
+            *(_driver(job, life, self.addresses) for job, life in sorted(self.drivers.items())),
+            *(_pushed(name, life) for name, life in self.submissions.items()),
+            *_checked([_exported(record) for record in self.exported]),
+            *_checked(self.polled),
+        ]
+        grouped = defaultdict(list)
+        for report in reports:
+            grouped[report.type, report.submission_id or report.job_id].append(report)
+        jobs = [_merged(group) for group in grouped.values()]
+        if summary.has_ended and summary.last_data:
+            for job in (job for job in jobs if not job.has_result):
+                job.message = "Collection ended before this job's result was recorded."
+                job.end_time = job.end_time or to_ns(summary.last_data) // 10**6
+        return sorted(jobs, key=lambda job: (job.job_id or "", job.submission_id or ""))
+
 
 async def list_jobs(session: Session) -> list[Json]:
-    history, summary = await session.history(), await session.summary()
-    addresses = nodes.addresses(await nodes.list_nodes(session))
-    # When two reports show the same stage of a job, the later one in this list wins.
-    reports = [
-        *_completions(await log_records.cluster_events(session)),
-        *(_driver(job, life, addresses) for job, life in sorted(history.drivers.items())),
-        *(_pushed(name, life) for name, life in history.submissions.items()),
-        *_checked([_exported(record) for record in await log_records.submissions(session)]),
-        *_checked(objects_in(await session.answer(endpoints.JOBS))),
-    ]
-    grouped = defaultdict(list)
-    for report in reports:
-        grouped[report.type, report.submission_id or report.job_id].append(report)
-    jobs = [_merged(group) for group in grouped.values()]
-    if summary.has_ended and summary.last_data:
-        for job in (job for job in jobs if job.progress < _PROGRESS["FAILED"]):
-            job.message = "Collection ended before this job's result was recorded."
-            job.end_time = job.end_time or to_ns(summary.last_data) // 10**6
-    jobs.sort(key=lambda job: (job.job_id or "", job.submission_id or ""))
-    return [msgspec.structs.asdict(job) for job in jobs]
+    """The jobs as Ray's API gives them. This needs the index, which `job_scan` does without."""
+    history = await session.history()
+    sources = Sources(
+        polled=objects_in(await session.answer(endpoints.JOBS)),
+        cluster_events=await log_records.cluster_events(session),
+        exported=await log_records.submissions(session),
+        drivers=history.drivers,
+        submissions=history.submissions,
+        addresses=nodes.addresses(await nodes.list_nodes(session)),
+    )
+    return [msgspec.structs.asdict(job) for job in sources.merged(await session.summary())]
 
 
 async def find_job(session: Session, name: str) -> Json:
+    """The job with this job id or submission id."""
     jobs = await list_jobs(session)
     for column in ("job_id", "submission_id"):
-        if job := next((job for job in jobs if job[column] == name), None):
-            return job
+        if found := with_id(jobs, name, itemgetter(column)):
+            return found[0]
     raise Unknown(f"the session has no job {name!r}")
+
+
+def with_id(items: Iterable[Item], text: str, id_of: Callable[[Item], str | None]) -> list[Item]:
+    """The items with this id, ignoring outer spaces, and ignoring case unless one has it exactly.
+
+    Ray allows two submission ids that differ only in case, and each must stay within reach.
+    """
+    text = text.strip()
+    found = [item for item in items if text and (id_of(item) or "").lower() == text.lower()]
+    return [item for item in found if id_of(item) == text] or found
 
 
 def _merged(reports: list[Job]) -> Job:
@@ -115,11 +158,16 @@ def _exported(record: Json) -> Json:
     }
 
 
-def _completions(events: list[Json]) -> Iterator[Job]:
+def _announced(events: list[Json]) -> Iterator[Job]:
+    """Cluster events are always on, so they may be the only trace of a job that had no driver."""
     for event in events:
-        if event.get("source_type") == "JOBS" and (found := _COMPLETED.match(event["message"])):
-            ended = int(float(event["timestamp"])) * 1000
-            yield Job(submission_id=found[1], status=found[2], end_time=ended)
+        if event.get("source_type") != "JOBS":
+            continue
+        at = int(float(event["timestamp"])) * 1000
+        if found := _COMPLETED.match(event["message"]):
+            yield Job(submission_id=found[1], status=found[2], end_time=at)
+        elif found := _STARTED.fullmatch(event["message"]):
+            yield Job(submission_id=found[1], start_time=at)
 
 
 def _driver(job: bytes, life: DriverLife, addresses: dict[str, str]) -> Job:
@@ -163,5 +211,5 @@ def _pushed(name: str, life: SubmissionLife) -> Job:
         job.error_type, job.driver_exit_code = step.error_type or None, step.driver_exit_code
         job.driver_node_id = hex_id(step.driver_node_id) or job.driver_node_id
         job.start_time = job.start_time or ns // 10**6
-        job.end_time = ns // 10**6 if job.progress == _PROGRESS["FAILED"] else None
+        job.end_time = ns // 10**6 if job.has_result else None
     return job

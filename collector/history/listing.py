@@ -1,13 +1,165 @@
-"""The list of sessions, as `collector ls` and the server's first page show it."""
+"""The rows of the lists of sessions and of jobs, as the commands, pages and routes show them."""
 
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from datetime import datetime
+
+import msgspec
 
 from collector.common.text import printable
 from collector.format.layout import SessionKeys
-from collector.history import catalog, fetching
-from collector.history.summary import summarize
-from collector.history.values import Json
+from collector.history import catalog, fetching, log_text
+from collector.history.job_scan import Scan
+from collector.history.jobs import Job
+from collector.history.summary import Summary, summarize
+from collector.history.values import Json, to_datetime
 from collector.stores.base import Store
+
+# Ray puts this between the reason for a failure and the last lines of the driver's log.
+_BEFORE_THE_LOG = ", last available logs"
+_YEAR_3000_MS = 32_503_680_000_000
+
+
+class JobRow(msgspec.Struct, frozen=True, array_like=True):
+    keys: SessionKeys
+    address: str
+    submission_id: str | None
+    job_id: str | None  # None if the submission started no driver
+    status: str
+    cut_off: bool  # Its session ended before its result was recorded.
+    hidden: bool
+    started_at: datetime | None
+    ended_at: datetime | None
+    duration_seconds: int | None
+    entrypoint: str
+    metadata: dict[str, str]
+    message: str  # Ray's whole message, kept only for a failed job
+
+    @property
+    def name(self) -> str:
+        return self.submission_id or self.job_id or ""
+
+    @property
+    def error(self) -> str | None:
+        return self.message.partition("\n")[0] or None
+
+    @property
+    def error_summary(self) -> str:
+        """The first line of the error, and the log's last line if the error goes on to quote it."""
+        first, _, rest = self.message.partition("\n")
+        reason, quotes_log, _ = first.partition(_BEFORE_THE_LOG)
+        last = rest.rpartition("\n")[2].strip()
+        return f"{reason}; last line: {last}" if quotes_log and last else reason
+
+    def mentions(self, lower_case_text: str) -> bool:
+        texts = (
+            self.submission_id or "",
+            self.job_id or "",
+            self.entrypoint,
+            self.message,
+            *(f"{key}={value}" for key, value in self.metadata.items()),
+        )
+        return any(lower_case_text in text.lower() for text in texts)
+
+    def as_json(self) -> Json:
+        return {
+            "submission_id": self.submission_id,
+            "job_id": self.job_id,
+            "status": self.status,
+            "cut_off": self.cut_off,
+            "started_at": self.started_at,
+            "ended_at": self.ended_at,
+            "duration_seconds": self.duration_seconds,
+            "namespace": self.keys.cluster.namespace,
+            "cluster": self.keys.cluster.name,
+            "session": self.keys.name,
+            "address": self.address,
+            "entrypoint": self.entrypoint,
+            "metadata": self.metadata,
+            "error": self.error,
+            "hidden": self.hidden,
+        }
+
+
+class SessionRow(msgspec.Struct, frozen=True, array_like=True):
+    keys: SessionKeys
+    address: str
+    started_at: datetime | None
+    last_data_at: datetime | None
+    nodes: int
+    ending: str
+    jobs: list[JobRow]
+    hidden_jobs: list[JobRow]
+    jobs_known: bool  # False if they could not be read
+
+    @property
+    def duration_seconds(self) -> int | None:
+        return _seconds(self.started_at, self.last_data_at)
+
+    @property
+    def failed_jobs(self) -> int:
+        return sum(job.status == "FAILED" for job in self.jobs)
+
+    def as_json(self) -> Json:
+        cluster = self.keys.cluster
+        return {
+            "address": self.address,
+            "namespace": cluster.namespace,
+            "cluster": cluster.name,
+            "owner_kind": cluster.owner_kind or None,
+            "owner_name": cluster.owner_name or None,
+            "session": self.keys.name,
+            "started_at": self.started_at,
+            "last_data_at": self.last_data_at,
+            "duration_seconds": self.duration_seconds,
+            "nodes": self.nodes,
+            "ending": self.ending,
+            "jobs": len(self.jobs) if self.jobs_known else None,
+            "failed_jobs": self.failed_jobs if self.jobs_known else None,
+        }
+
+
+def session_row(summary: Summary, address: str, scan: Scan | None) -> SessionRow:
+    jobs, hidden = scan or ([], [])
+    return SessionRow(
+        keys=summary.keys,
+        address=address,
+        started_at=summary.start,
+        last_data_at=summary.last_data,
+        nodes=len(summary.nodes),
+        ending=summary.ending,
+        jobs=[_job_row(summary, address, job, hidden=False) for job in jobs],
+        hidden_jobs=[_job_row(summary, address, job, hidden=True) for job in hidden],
+        jobs_known=scan is not None,
+    )
+
+
+def _job_row(summary: Summary, address: str, job: Job, *, hidden: bool) -> JobRow:
+    started, ended = _moment(job.start_time), _moment(job.end_time)
+    message = (job.message or job.error_type or "") if job.status == "FAILED" else ""
+    return JobRow(
+        keys=summary.keys,
+        address=address,
+        submission_id=job.submission_id,
+        job_id=job.job_id,
+        status=job.status or "UNKNOWN",
+        cut_off=summary.has_ended and not job.has_result and not hidden,
+        hidden=hidden,
+        started_at=started,
+        ended_at=ended,
+        duration_seconds=_seconds(started, ended or summary.last_data),
+        entrypoint=job.entrypoint or "",
+        metadata={key: str(value) for key, value in (job.metadata or {}).items()},
+        message=log_text.unstyled(message).strip(),
+    )
+
+
+def _moment(ms: int | None) -> datetime | None:
+    return to_datetime(ms * 10**6) if ms and 0 < ms < _YEAR_3000_MS else None
+
+
+def _seconds(start: datetime | None, end: datetime | None) -> int | None:
+    return max(0, round((end - start).total_seconds())) if start and end else None
+
 
 NAME_HEADINGS = ("Namespace", "Cluster", "Owner", "Session")
 FACT_HEADINGS = ("Start (UTC)", "Duration", "Nodes", "Ended")

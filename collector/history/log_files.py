@@ -1,5 +1,6 @@
 """Which stored logs there are, and which bytes of them belong to a file, a task or an actor."""
 
+import contextlib
 import math
 import posixpath
 import re
@@ -12,8 +13,11 @@ from collector.format import layout
 from collector.history.actors import Actor
 from collector.history.errors import BadParameter, Unknown
 from collector.history.index.attempt import Attempt
+from collector.history.index.schema import ActorTransition
 from collector.history.session import Session
-from collector.stores.base import NotFound
+from collector.history.summary import Summary
+from collector.history.values import Json
+from collector.stores.base import Entry, NotFound
 
 _LOG_FOLDER = re.compile(r"^(/[^/]+)*?/session_[^/]+/logs/")
 _WORKER_LOG = re.compile(r"(?:old/)?worker-([0-9a-f]+)-(?:[0-9a-f]+-)?(\d+)\.(out|err)")
@@ -39,6 +43,11 @@ class Extent(NamedTuple):
     key: str
     start: int
     end: int
+
+    def place(self, keys: layout.SessionKeys) -> tuple[str, str]:
+        """The node, and the file's path below that node's log folder."""
+        node, _, path = self.key.removeprefix(keys.prefix).split("/", 2)
+        return node, path
 
 
 def matching(paths: Iterable[str], glob: str) -> dict[str, list[str]]:
@@ -85,15 +94,67 @@ async def of_process(
     raise Unknown(f"no log of worker {worker or pid} is stored for node {node}")
 
 
-async def of_actor(session: Session, actor: Actor, suffix: str) -> Extent:
-    """The log of the actor's newest life (it gets one for each restart) that has a stored log."""
-    for life in actor.incarnations:
-        node, worker = life.node_id.hex(), life.worker_id.hex()
-        try:
-            return await of_process(session, node, suffix, worker=worker, pid=life.pid)
-        except Unknown:
-            continue
-    raise Unknown(f"no log of actor {actor.id} is stored")
+async def with_generations(session: Session, node: str, name: str) -> list[Extent]:
+    """All that is stored of a log: its rotated generations, oldest first, and then the log."""
+    name = _LOG_FOLDER.sub("", name).removeprefix("old/")
+    logs = await session.logs(node)
+    extents = [extent for _, extent in generations(logs, name)]
+    if not extents:
+        # Older versions of KubeRay store Ray's backups under their own names, where .1 is newest.
+        backups = {
+            int(path.rpartition(".")[2]): Extent(entry.key, 0, entry.size)
+            for path, entry in logs.items()
+            if layout.rotated_from(path.removeprefix("old/")) == name
+        }
+        extents = [backups[number] for number in sorted(backups, reverse=True)]
+    try:
+        return [*extents, await of_file(session, node, name)]
+    except Unknown:
+        if extents:
+            return extents
+        raise
+
+
+async def of_job(session: Session, job: Json) -> list[Extent]:
+    """The log of a submitted job's driver."""
+    if not job["submission_id"]:
+        raise BadParameter(
+            f"job {job['job_id']} was not submitted, so Ray kept no log of its driver"
+        )
+    name, summary = f"job-driver-{job['submission_id']}.log", await session.summary()
+    if job["driver_node_id"] in summary.nodes:
+        with contextlib.suppress(Unknown):
+            return await with_generations(session, job["driver_node_id"], name)
+    for node in heads_first(summary):
+        with contextlib.suppress(Unknown):
+            await of_file(session, node, name)
+            return await with_generations(session, node, name)
+    raise Unknown(f"no log of job {job['submission_id']!r} is stored")
+
+
+def heads_first(summary: Summary) -> list[str]:
+    heads = {node for node, found in summary.manifests.items() if found.role == "head"}
+    return sorted(summary.nodes, key=lambda node: node not in heads)
+
+
+def lives(actor: Actor) -> list[ActorTransition]:
+    """Each process that the actor ran in, oldest first. Ray may report a life more than once."""
+    processes = {(life.worker_id, life.pid): life for life in reversed(actor.incarnations)}
+    return list(processes.values())
+
+
+async def of_actor(session: Session, actor: Actor, suffix: str, life: int | None = None) -> Extent:
+    """The log of one life, counted from 1, or else of the newest life that has a stored log."""
+    wanted = lives(actor)
+    if life is not None:
+        if not 1 <= life <= len(wanted):
+            raise Unknown(f"actor {actor.id} has no life {life}; it had {len(wanted)}")
+        wanted = [wanted[life - 1]]
+    for each in reversed(wanted):
+        node, worker = each.node_id.hex(), each.worker_id.hex()
+        with contextlib.suppress(Unknown):
+            return await of_process(session, node, suffix, worker=worker, pid=each.pid)
+    raise Unknown(f"no log of {f'life {life} of ' if life else ''}actor {actor.id} is stored")
 
 
 async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Extent]:
@@ -110,7 +171,7 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
     if (worker_end := attempt.worker_end()) is not None:
         ended = min(ended, worker_end)
     extents = []
-    for written, extent in await _generations(session, node, name):
+    for written, extent in generations(await session.logs(node), name):
         if written >= began - _CLOCK_TICK:
             extents.append(extent)
             if written > ended:
@@ -124,14 +185,14 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
     return extents
 
 
-async def _generations(session: Session, node: str, name: str) -> list[tuple[int, Extent]]:
+def generations(logs: dict[str, Entry], name: str) -> list[tuple[int, Extent]]:
     """The rotated parts of a log with the times of their last writes, oldest first."""
-    found = []
-    for path, entry in (await session.logs(node)).items():
+    found = {}
+    for path, entry in logs.items():
         parsed = layout.parse_generation(path.removeprefix("old/"))
         if parsed and parsed[0] == name:
-            found.append((parsed[1], Extent(entry.key, 0, entry.size)))
-    return sorted(found)
+            found[parsed] = parsed[1], Extent(entry.key, 0, entry.size)
+    return sorted(found.values())
 
 
 def _levels(path: str, what: str) -> list[str]:
@@ -147,5 +208,10 @@ def _fits(levels: list[str], pattern: list[str]) -> bool:
         if part == "**":
             reached = set(range(min(reached, default=len(levels) + 1), len(levels) + 1))
         else:
-            reached = {n + 1 for n in reached if n < len(levels) and fnmatchcase(levels[n], part)}
+            # Ray's UI puts a folder's name into its glob unescaped, even one such as `d[1]`.
+            reached = {
+                n + 1
+                for n in reached
+                if n < len(levels) and (levels[n] == part or fnmatchcase(levels[n], part))
+            }
     return len(levels) in reached

@@ -1,7 +1,7 @@
 """The JSON lines that Ray writes among its logs: cluster events and submitted jobs."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from collector.common import redact
@@ -15,6 +15,7 @@ from collector.stores.base import NotFound
 
 EVENTS = row_table("severity time source_type message event_id")
 
+_JOB_EVENTS = "events/event_JOBS.log"
 _SUBMISSIONS = "export_events/event_EXPORT_SUBMISSION_JOB.log"
 _TAIL_BYTES = 16 * 2**20
 
@@ -51,10 +52,19 @@ async def submissions(session: Session) -> list[Json]:
     """Every state that a submitted job was in. A job's supervisor may run on any node."""
 
     async def load() -> list[Json]:
-        keys = [session.keys.log(node, _SUBMISSIONS) for node in (await session.summary()).nodes]
-        return await _read(session, keys, _submission)
+        return await submissions_on(session, (await session.summary()).nodes)
 
     return await session.part("submissions", load)
+
+
+async def submissions_on(session: Session, nodes: Iterable[str]) -> list[Json]:
+    keys = [session.keys.log(node, _SUBMISSIONS) for node in nodes]
+    return await _read(session, keys, _submission)
+
+
+async def job_events_on(session: Session, nodes: Iterable[str]) -> list[Json]:
+    """Only the cluster events that announce the start or the end of a submitted job."""
+    return await _read(session, [session.keys.log(node, _JOB_EVENTS) for node in nodes], _event)
 
 
 def _event(line: bytes) -> Json | None:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collector.format.layout import SessionKeys
 from collector.history import catalog
 from collector.history.cached import Cached
+from collector.history.directory import Directory
 from collector.history.session import Session
 from collector.stores.base import Store
 
@@ -16,6 +17,7 @@ LIST_SECONDS = 5.0
 class Library:
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.directory = Directory(store)
         self._listing = Cached(self._list, lambda: LIST_SECONDS)
         self._known: dict[str, list[SessionKeys]] = {}
         self._open: OrderedDict[SessionKeys, Session] = OrderedDict()
@@ -45,6 +47,7 @@ class Library:
 
     def close(self) -> None:
         self._listing.cancel()
+        self.directory.close()
         for session in self._open.values():
             session.close()
 

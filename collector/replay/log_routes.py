@@ -13,16 +13,24 @@ from collector.history.errors import BadParameter, Unknown
 from collector.history.log_files import Extent
 from collector.history.session import Session
 from collector.history.tables import truth
+from collector.replay import parameters
 from collector.replay.cluster_routes import find_actor
 from collector.replay.routing import SessionRoutes, number, raw_id, streamed, wrapped
 
 routes = SessionRoutes()
 
 _DEFAULT_LINES = 1000
+_SELECTORS = (
+    "node_id node_ip filename pid task_id attempt_number actor_id life submission_id suffix"
+)
+_SHAPING = "lines filter_ansi_code download_filename inline"
+# Ray's clients send these, which change nothing for a stored log.
+_FROM_CLIENTS = "media_type interval format"
 
 
 @routes.get("api/v0/logs")
 async def log_list(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request, "node_id", "node_ip", "glob")
     paths = await session.logs(await _node(request, session))
     glob = request.query.get("glob") or "*"
     return wrapped(result=await asyncio.to_thread(log_files.matching, paths, glob))
@@ -30,25 +38,30 @@ async def log_list(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("api/v0/logs/file", "api/v0/logs/stream")
 async def log_content(request: web.Request, session: Session) -> web.StreamResponse:
+    parameters.only(request, *f"{_SELECTORS} {_SHAPING} {_FROM_CLIENTS}".split())
     lines = number(request, "lines", _DEFAULT_LINES, lowest=-1) or _DEFAULT_LINES
     uncoloured = truth("filter_ansi_code", request.query.get("filter_ansi_code", "false"))
+    inline = truth("inline", request.query.get("inline", "false"))
     extents = await _extents(request, session)
     name = request.query.get("download_filename") or posixpath.basename(extents[-1].key)
     if lines > 0:
         extents = await log_text.last_lines(session.store, extents, lines)
     pieces = log_text.content(session.store, extents)
     pieces = log_text.without_colours(pieces) if uncoloured else pieces
-    return await streamed(request, pieces, "text/plain", name)
+    return await streamed(request, pieces, "text/plain", "" if inline else name)
 
 
 @routes.get("api/jobs/{id}/logs")
 async def job_log(request: web.Request, session: Session) -> web.StreamResponse:
-    extent = await _of_job(session, request.match_info["id"])
+    parameters.only(request)
+    extents = await log_files.of_job(
+        session, await jobs.find_job(session, request.match_info["id"])
+    )
 
     async def pieces() -> AsyncIterator[bytes]:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         opening = b'{"logs":"'
-        async for piece in log_text.content(session.store, [extent]):
+        async for piece in log_text.content(session.store, extents):
             yield opening + msgspec.json.encode(decoder.decode(piece))[1:-1]
             opening = b""
         yield opening + msgspec.json.encode(decoder.decode(b"", final=True))[1:] + b"}"
@@ -62,7 +75,8 @@ async def _extents(request: web.Request, session: Session) -> list[Extent]:
     if suffix not in ("out", "err"):
         raise BadParameter(f"suffix must be out or err, not {suffix!r}")
     if actor := query.get("actor_id"):
-        return [await log_files.of_actor(session, await find_actor(session, actor), suffix)]
+        life = number(request, "life", 1, lowest=1) if "life" in query else None
+        return [await log_files.of_actor(session, await find_actor(session, actor), suffix, life)]
     if task := query.get("task_id"):
         task_id, try_number = raw_id("task_id", task), number(request, "attempt_number", 0)
         attempt = (await session.history()).tasks.find(task_id, try_number)
@@ -70,25 +84,13 @@ async def _extents(request: web.Request, session: Session) -> list[Extent]:
             raise Unknown(f"the session has no attempt {try_number} of task {task}")
         return await log_files.of_task(session, attempt, suffix)
     if job := query.get("submission_id"):
-        return [await _of_job(session, job)]
+        return await log_files.of_job(session, await jobs.find_job(session, job))
     if query.get("pid"):
         pid = number(request, "pid", 0)
         return [await log_files.of_process(session, await _node(request, session), suffix, pid=pid)]
     if name := query.get("filename"):
         return [await log_files.of_file(session, await _node(request, session), name)]
     raise BadParameter("give filename, pid, task_id, actor_id or submission_id")
-
-
-async def _of_job(session: Session, name: str) -> Extent:
-    job = await jobs.find_job(session, name)
-    if not job["submission_id"]:
-        raise BadParameter(f"job {name} was not submitted, so Ray kept no log of its driver")
-    for node in dict.fromkeys([job["driver_node_id"], *(await session.summary()).nodes]):
-        try:
-            return await log_files.of_file(session, node, f"job-driver-{job['submission_id']}.log")
-        except Unknown:
-            continue
-    raise Unknown(f"no log of job {name!r} is stored")
 
 
 async def _node(request: web.Request, session: Session) -> str:

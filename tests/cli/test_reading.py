@@ -4,12 +4,10 @@ import io
 import json
 import signal
 import socket
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from collector import cli
 from collector.format import layout
 from collector.history import progress
 from tests.replay import comparing
@@ -17,15 +15,6 @@ from tests.replay import stored as made
 from tests.replay.serving import collector, fetch, replay_server
 from tests.replay.stored import HEAD, NAME, START, WORKER, Recording, Stored
 from tests.support.s3 import minio_server
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, stored):
-    def run(*arguments, store=stored.root):
-        monkeypatch.setattr(sys, "argv", ["collector", *map(str, arguments), "--store", str(store)])
-        return cli.main(), *capsys.readouterr()
-
-    return run
 
 
 def test_ls_tells_how_each_session_ended(stored, run):
@@ -65,6 +54,8 @@ def test_ls_tells_how_each_session_ended(stored, run):
             "duration_seconds": 100,
             "nodes": 2,
             "ending": "complete",
+            "jobs": 0,
+            "failed_jobs": 0,
         },
     )
     assert len(run("ls", "--limit", 2)[1].splitlines()) == 3
@@ -75,9 +66,9 @@ def test_ls_prints_a_table(stored, run):
     owned.manifest(last_data_at=START + timedelta(hours=26))
     assert run("ls", "train")[1].splitlines() == [
         f"NAMESPACE  CLUSTER   OWNER         {'SESSION':{len(NAME)}}  START (UTC)          "
-        "DURATION  NODES  ENDED",
+        "DURATION  NODES  JOBS  FAILED  COLLECTION",
         f"ml         c\\x1b[2J  rayjob/train  {NAME}  2026-01-10 12:00:00  "
-        "1d02h     1      complete",
+        "1d02h     1      0     0       complete",
     ]
     assert run("ls", "nothing") == (
         0,

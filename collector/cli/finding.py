@@ -1,0 +1,106 @@
+"""What the commands that look for a session or a job share."""
+
+import argparse
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+
+import msgspec
+
+from collector.cli.commands import chosen_store
+from collector.common.text import printable
+from collector.history import moments, resolving
+from collector.history.directory import Directory
+from collector.history.errors import BadParameter
+from collector.history.resolving import Target
+from collector.history.values import Json
+from collector.settings import SettingsError
+from collector.stores.base import Store
+
+
+def add_target(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    parser.add_argument(
+        "session",
+        nargs="?" if optional else None,
+        metavar="SESSION|JOB",
+        help="a submission id, a session's name or a unique part of one, or `latest`",
+    )
+
+
+async def find_target(store: Store, text: str, job: str | None = None) -> Target:
+    """The session and job that the user means. Says so if it had to choose among several."""
+    with contextlib.closing(Directory(store)) as directory:
+        target = await resolving.resolve(directory, text, job)
+    if target.note:
+        note(target.note)
+    return target
+
+
+def moment(text: str) -> datetime:
+    """An argument that is an age or a time."""
+    try:
+        return moments.parse_moment(text)
+    except BadParameter as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def count(text: str) -> int:
+    """An argument that is a whole number, from 0 up."""
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, from 0 up")
+    return int(text)
+
+
+def parse_list_options(
+    parser: argparse.ArgumentParser, argv: list[str], statuses: Iterable[str]
+) -> argparse.Namespace:
+    """Adds the options that `ls` and `jobs` have in common, and parses the arguments."""
+    add = parser.add_argument
+    add("--status", action="append", default=[], help=f"one or more of {','.join(statuses)}")
+    add("--since", type=moment, metavar="WHEN", help="alive since then: 7d, 36h or 2026-01-31")
+    add("--until", type=moment, metavar="WHEN", help="started by then")
+    add("--limit", type=int, metavar="N", help="only the newest N")
+    add("--refresh", action="store_true", help="read every session again, ignoring the cache")
+    add("--json", action="store_true", help="print a JSON array")
+    options = parser.parse_args(argv)
+    if options.limit is not None and options.limit < 1:
+        parser.error("--limit must be at least 1")
+    if options.since and options.until and options.since > options.until:
+        parser.error("--since is later than --until")
+    return options
+
+
+@contextlib.asynccontextmanager
+async def chosen_directory(options: argparse.Namespace) -> AsyncIterator[Directory]:
+    logging.basicConfig(format="collector: %(message)s")
+    async with chosen_store(options.store) as store:
+        with contextlib.closing(Directory(store, refresh=options.refresh)) as directory:
+            try:
+                yield directory
+            except BadParameter as error:
+                raise SettingsError(str(error)) from None
+
+
+def note(text: str) -> None:
+    print(f"collector: {printable(text)}", file=sys.stderr)
+
+
+def json_line(value: Json) -> str:
+    # The standard encoder escapes all but ASCII, and so every character that a terminal obeys.
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+
+
+def print_json_array(rows: Iterable[Json]) -> None:
+    opening = "[\n"
+    for row in rows:
+        text = msgspec.json.format(json_line(row)).replace("\n", "\n  ")
+        sys.stdout.write(f"{opening}  {text}")
+        opening = ",\n"
+    print("[]" if opening == "[\n" else "\n]")
+
+
+def time_cell(at: datetime | None) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S}" if at else "-"

@@ -1,0 +1,69 @@
+"""`collector jobs`: the jobs of all stored sessions."""
+
+import argparse
+import asyncio
+import shutil
+import sys
+
+from collector.cli import finding
+from collector.cli.commands import command_parser
+from collector.common.text import printable
+from collector.history import listing
+from collector.history.directory import JOB_STATUSES
+from collector.history.listing import JobRow
+
+_HEADINGS = ("SUBMISSION ID", "JOB ID", "STATUS", "START (UTC)", "DURATION", "ADDRESS", "ERROR")
+# On a terminal a long error is cut to the width that is left, but never to less than this.
+_SHORTEST_ERROR = 120
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("jobs")
+    parser.add_argument(
+        "text",
+        nargs="?",
+        default="",
+        help="part of an id, entry point, metadata (key=value), error or session address",
+    )
+    parser.add_argument(
+        "-a", "--all", action="store_true", help="also list the drivers that Ray starts for itself"
+    )
+    asyncio.run(_list(finding.parse_list_options(parser, argv, JOB_STATUSES)))
+    return 0
+
+
+async def _list(options: argparse.Namespace) -> None:
+    filters = options.text, options.status, options.since, options.until
+    async with finding.chosen_directory(options) as directory:
+        rows = await directory.jobs(*filters, options.limit, options.all)
+    if options.json:
+        finding.print_json_array(row.as_json() for row in rows)
+    elif rows:
+        _print_table([_HEADINGS, *map(_cells, rows)])
+    else:
+        finding.note(f"no job in {directory.store.location}{' matches' if any(filters) else ''}")
+
+
+def _cells(row: JobRow) -> tuple[str, ...]:
+    cells = (
+        row.submission_id or "-",
+        row.job_id or "-",
+        "CUT-OFF" if row.cut_off else "HIDDEN" if row.hidden else row.status,
+        finding.time_cell(row.started_at),
+        "-" if row.duration_seconds is None else listing.duration(row.duration_seconds),
+        row.address,
+        row.error_summary,
+    )
+    return tuple(map(printable, cells))
+
+
+def _print_table(table: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)][:-1]
+    room = sys.maxsize
+    if sys.stdout.isatty():
+        room = max(
+            shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), _SHORTEST_ERROR
+        )
+    for *cells, error in table:
+        error = error if len(error) <= room else f"{error[: room - 3]}..."
+        print("  ".join([*map(str.ljust, cells, widths), error]).rstrip())
