@@ -1,0 +1,114 @@
+"""`collector grep`: search all logs of a session or a job."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+
+import msgspec
+
+from collector.cli import finding
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.common.text import printable
+from collector.history.errors import BadParameter, Unknown
+from collector.history.log_matching import Pattern
+from collector.history.log_search import Hit, Search
+from collector.history.session import Session
+from collector.stores.base import StoreError
+
+_FOUND, _NOT_FOUND, _FAILED = 0, 1, 2
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    logging.basicConfig(format="collector: %(message)s")
+    # Other commands fail with status 1, which here would say that nothing matches.
+    try:
+        return asyncio.run(_grep(options))
+    except (BadParameter, Unknown, CommandError, StoreError) as error:
+        hint = error.hint if isinstance(error, StoreError) else ""
+        finding.note(f"{error}; {hint}" if hint else str(error))
+        return _FAILED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser("grep")
+    parser.epilog = "The exit status is 0 if a line matches, 1 if none does, and 2 after an error."
+    add, count = parser.add_argument, finding.count
+    add("pattern", metavar="PATTERN", help="a regular expression, as for `grep -E` or in Python")
+    finding.add_target(parser)
+    add("-i", "--ignore-case", action="store_true", help="ignore case")
+    add("-F", "--fixed-strings", action="store_true", help="the pattern is plain text")
+    add("-w", "--word-regexp", action="store_true", help="match only whole words")
+    add("-C", "--context", type=count, default=0, metavar="N", help="show N lines around a match")
+    add("-B", "--before-context", type=count, metavar="N", help="show N lines before it")
+    add("-A", "--after-context", type=count, metavar="N", help="show N lines after it")
+    add("-l", "--files-with-matches", action="store_true", help="only name the files")
+    # People type these out of habit, and they ask for what is done anyway.
+    add("-E", "-n", "-r", action="store_true", help=argparse.SUPPRESS)
+    add("--job", metavar="ID", help="only the logs of this job's driver and workers")
+    add("--node", help="only this node: the start of its id, its IP or host name, or `head`")
+    add("--file", metavar="GLOB", help="only these files, such as 'worker-*.err' or raylet.out")
+    add("--json", action="store_true", help="print a JSON object for each line")
+    return parser
+
+
+async def _grep(options: argparse.Namespace) -> int:
+    pattern = Pattern(
+        options.pattern,
+        fixed=options.fixed_strings,
+        ignore_case=options.ignore_case,
+        word=options.word_regexp,
+    )
+    before, after = (
+        0 if options.files_with_matches else options.context if lines is None else lines
+        for lines in (options.before_context, options.after_context)
+    )
+    async with chosen_store(options.store) as store:
+        target = await finding.find_target(store, options.session, options.job)
+        session = Session(store, target.keys)
+        (await session.summary()).check_format()
+        job = target.job.name if target.job else None
+        search = Search(session, pattern, job, options.node, options.file, before, after)
+        search.first_only = options.files_with_matches
+        status = await _print_hits(search, options)
+    if not search.searched_files:
+        finding.note(f"{target.address} has no stored log that the filters select")
+    return status
+
+
+async def _print_hits(search: Search, options: argparse.Namespace) -> int:
+    is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    next_line = None
+    async with contextlib.aclosing(search.hits()) as hits:
+        async for hit in hits:
+            if options.json:
+                text = finding.json_line(msgspec.structs.asdict(hit))
+            elif options.files_with_matches:
+                text = _file(hit)
+            else:
+                text = _line(hit, is_coloured)
+                has_gap = next_line not in (None, (hit.node, hit.file, hit.line))
+                text = f"--\n{text}" if has_gap and (search.before or search.after) else text
+            next_line = hit.node, hit.file, hit.line + 1
+            print(text, flush=True)
+    return _FOUND if next_line else _NOT_FOUND
+
+
+def _file(hit: Hit) -> str:
+    return printable(f"{hit.node[:8]}/{hit.file}")
+
+
+def _line(hit: Hit, is_coloured: bool) -> str:
+    owners = {"job": hit.submission_id or hit.job_id, "task": hit.task, "actor": hit.actor}
+    owner = " ".join(f"{kind}={name}" for kind, name in owners.items() if name)
+    text, mark = hit.text, ":" if hit.span else "-"
+    place = f"{_file(hit)}{mark}{hit.line}{mark}{f'[{printable(owner)}]' if owner else ''}"
+    if is_coloured:
+        place = f"\x1b[2m{place}\x1b[0m"
+        if hit.span:
+            start, end = hit.span
+            text = f"{text[:start]}\x1b[1;31m{text[start:end]}\x1b[0m{text[end:]}"
+    return f"{place} {text}"

@@ -1,0 +1,134 @@
+"""Finds the lines of a log that match a pattern, with the lines around them."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from collector.history import log_text
+from collector.history.errors import BadParameter
+
+_SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
+_ONE_WORD = re.compile(r"\w+")
+# grep's classes inside brackets, which Python would take for a set of letters.
+_CLASS = re.compile(r"\[:(alnum|alpha|blank|digit|lower|space|upper|xdigit):\]")
+_CLASS_MEMBERS = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": r" \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": r"\s",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
+
+
+class Pattern:
+    """Matches a line as it is shown, which is without its colour codes."""
+
+    def __init__(
+        self, text: str, *, fixed: bool = False, ignore_case: bool = False, word: bool = False
+    ) -> None:
+        if "\n" in text:
+            raise BadParameter("a pattern cannot hold a newline, since each line is matched alone")
+        is_plain = fixed or not _SPECIAL.search(text)
+        source = re.escape(text) if is_plain else _CLASS.sub(lambda m: _CLASS_MEMBERS[m[1]], text)
+        try:
+            # Python warns of sets such as `[[a]`, whose meaning it may change one day.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                source = rf"(?<!\w)(?:{source})(?!\w)" if word else source
+                self.search = re.compile(source, re.IGNORECASE if ignore_case else 0).search
+        except (re.error, OverflowError, RecursionError) as error:
+            raise BadParameter(f"{text!r} is not a valid regular expression: {error}") from None
+        # Looking for bytes is many times faster than a regular expression, but lowers only ASCII.
+        is_quick = is_plain and text.isprintable() and (text.isascii() or not ignore_case)
+        self._needle = (text.lower() if ignore_case else text).encode() if is_quick else b""
+        self._ignore_case = ignore_case
+        self._is_one_word = _ONE_WORD.fullmatch(text) is not None
+
+    def candidates(self, block: bytes) -> Iterator[int]:
+        """Where the lines start that may match. `search` decides."""
+        # A colour code can stand between the words of a phrase.
+        if self._needle and (self._is_one_word or b"\x1b" not in block):
+            return self._with_needle(block.lower() if self._ignore_case else block)
+        # One line at a time, because over a whole block a pattern like `[^x]*y` would take hours.
+        lines = log_text.unstyled(block.decode(errors="replace")).split("\n")
+        matches = list(map(self.search, lines[:-1] if block.endswith(b"\n") else lines))
+        if not any(matches):
+            return iter(())
+        lengths = (len(line) + 1 for line in block.split(b"\n"))
+        return itertools.compress(itertools.accumulate(lengths, initial=0), matches)
+
+    def _with_needle(self, block: bytes) -> Iterator[int]:
+        at = block.find(self._needle)
+        while at >= 0:
+            yield block.rfind(b"\n", 0, at) + 1
+            at = block.find(self._needle, _end_of_line(block, at))
+
+
+class Line(NamedTuple):
+    number: int
+    offset: int
+    text: str
+    span: tuple[int, int] | None  # where it matches; None for a line of context
+
+
+class Scanner:
+    """Searches one file, which it is given in blocks of whole lines."""
+
+    def __init__(self, pattern: Pattern, before: int = 0, after: int = 0) -> None:
+        self._pattern, self._before, self._after = pattern, before, after
+        self._kept = b""  # the lines that may yet be needed as context before a match
+        self._number = 1  # of the first line that was neither given nor dropped
+        self._last_given = 0
+        self._owed = 0  # lines of context after the last match
+
+    def scan(self, offset: int, block: bytes) -> Iterator[Line]:
+        shift = len(self._kept)
+        data, at = self._kept + block, 0
+
+        def take(span: tuple[int, int] | None = None) -> Iterator[Line]:
+            nonlocal at
+            end = _end_of_line(data, at)
+            # A very long line comes in parts, and is still given only once.
+            if self._number > self._last_given:
+                self._last_given = self._number
+                yield Line(self._number, offset - shift + at, _text(data, at), span)
+            self._number += data[end - 1 : end] == b"\n"
+            at = end
+
+        def approach(start: int) -> Iterator[Line]:
+            """Gives the context that is owed, then skips to where the context of `start` begins."""
+            nonlocal at
+            while self._owed and at < start:
+                self._owed -= 1
+                yield from take()
+            for _ in range(self._before):
+                if start <= at:
+                    break
+                start = data.rfind(b"\n", 0, start - 1) + 1
+            self._number += data.count(b"\n", at, start)
+            at = max(at, start)
+
+        for start in self._pattern.candidates(block):
+            if found := self._pattern.search(_text(block, start)):
+                yield from approach(start + shift)
+                while at < start + shift:
+                    yield from take()
+                yield from take(found.span())
+                self._owed = self._after
+        yield from approach(len(data))
+        self._kept = data[at:]
+        if not data.endswith(b"\n"):
+            self._number, self._kept = self._number + self._kept.count(b"\n"), b""
+
+
+def _end_of_line(data: bytes, start: int) -> int:
+    return data.find(b"\n", start) + 1 or len(data)
+
+
+def _text(data: bytes, start: int) -> str:
+    line = data[start : _end_of_line(data, start)].removesuffix(b"\n")
+    return log_text.unstyled(line.decode(errors="replace"))

@@ -1,0 +1,162 @@
+"""`collector grep`, and the bounded search that the pages use."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from collector.format import layout
+from collector.history import log_search, log_text
+from collector.history.log_matching import Pattern
+from collector.history.session import Session
+from collector.stores.base import Denied
+from collector.stores.local import LocalStore
+from tests.replay import stored as made
+from tests.replay.serving import WatchedStore
+from tests.replay.stored import HEAD, JOB, WORKER, Recording, Stored
+
+
+def hits(result):
+    return [json.loads(line) for line in result[1].splitlines()]
+
+
+def test_hits_in_real_logs_name_their_job_and_task_or_actor(stored, run):
+    recording = Recording("push")
+    recording.store(stored.root)
+    found = hits(run("grep", r"square\(9\)|counter=3", " JOB_CORE", "--json"))
+    assert [(hit["file"][:10], hit["line"], hit["task"], hit["actor"]) for hit in found[2:]] == [
+        ("worker-2de", 5, None, "Counter"),
+        ("worker-9f0", 7, "square_in_pg", None),
+    ]
+    assert {(hit["node"], hit["job_id"], hit["submission_id"]) for hit in found} == {
+        (recording.node, "02000000", "job_core")
+    }
+    status, output, _ = run("grep", "-F", "pid=13185) square(9)", "job_core")
+    place = re.escape(f"{recording.node[:8]}/job-driver-job_core.log")
+    line = re.escape("[job=job_core] (square_in_pg pid=13185) square(9)")
+    assert status == 0
+    assert re.fullmatch(rf"{place}:\d+:{line}\n", output)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], "aaaaaaaa/raylet.out bbbbbbbb/worker-c1 bbbbbbbb/worker-d1 bbbbbbbb/python-co"),
+        (["--job", "0A000000"], "bbbbbbbb/worker-c1 bbbbbbbb/python-co"),
+        (["--node", "HEAD"], "aaaaaaaa/raylet.out"),
+        (["--node", "10.0.0.2", "--file", "*.err"], "bbbbbbbb/worker-d1"),
+        (["--node", "bb", "--file", "raylet.out"], ""),
+    ],
+)
+def test_filters(stored, run, arguments, expected):
+    stored.manifest()
+    stored.events([*made.node(WORKER, ip="10.0.0.2"), *made.driver(job="0a000000")])
+    stored.log("raylet.out", b"boom\nboom\n")
+    stored.log("worker-c1-ffffffff-1.out", b":job_id:0a000000\nboom\n", WORKER)
+    stored.log("python-core-worker-c1_1.log", b"boom", WORKER)
+    stored.log(f"worker-d1-{JOB}-2.err", b"boom\n", WORKER)
+    status, output, _ = run("grep", "-l", "boom", "latest", *arguments)
+    lines = output.splitlines()
+    assert (status, len(lines)) == (0 if expected else 1, len(expected.split()))
+    assert all(map(str.startswith, lines, expected.split()))
+
+
+def test_a_mark_holds_through_a_rotation(stored, run):
+    name = f"worker-c1-{JOB}-1.out"
+    stored.log(layout.generation_name(name, 9, 1), b":task_name:first\nboom\n")
+    stored.log(layout.generation_name(name, 10, 1), b"boom\n:task_name:second\n")
+    stored.log(name, b"boom\n")
+    found = hits(run("grep", "boom", "latest", "--json", "--file", name))
+    assert [(hit["line"], hit["task"]) for hit in found] == [
+        (2, "first"),
+        (1, "first"),
+        (1, "second"),
+    ]
+
+
+def test_log_text_cannot_control_a_terminal(stored, run, monkeypatch):
+    stored.log("a.log", b"\x1b[31mboom\x1b[0m \x1b]0;x\x07 \xc2\x9b2J\rgone\xff\r\nnext\n\n\nboom")
+    safe = r"boom \x1b]0;x\x07 \x9b2J\rgone" + "\ufffd"
+    assert run("grep", "-A1", "boom", "latest")[1].splitlines() == [
+        f"aaaaaaaa/a.log:1: {safe}",
+        "aaaaaaaa/a.log-2- next",
+        "--",
+        "aaaaaaaa/a.log:5: boom",
+    ]
+    [hit] = hits(run("grep", "gone", "latest", "--json"))
+    assert (hit["text"], hit["text"][slice(*hit["span"])]) == (safe, "gone")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\\r\x1b[1;31mgone\x1b[0m" in run("grep", "gone", "latest")[1]
+
+
+def test_errors_have_status_2(stored, run, tmp_path, monkeypatch):
+    stored.log("a.log", b"a")
+    results = {
+        "not a valid regular expression": run("grep", "(", "latest"),
+        "no session in": run("grep", "a", "nothing"),
+        "has no job": run("grep", "a", "latest", "--job", "nothing"),
+        "nothing is stored for a node": run("grep", "a", "latest", "--node", "ee"),
+        "there is no folder": run("grep", "a", "latest", store=tmp_path / "typo"),
+    }
+
+    async def refuse(*_):
+        raise Denied("access denied")
+
+    monkeypatch.setattr(log_search.Search, "_read", refuse)
+    for words, (status, output, error) in {**results, "denied": run("grep", "a", "latest")}.items():
+        assert (status, output, error.count("\n")) == (2, "", 1)
+        assert words in error
+
+
+@given(
+    content=st.lists(st.sampled_from(["a", "b", "B", " ", "\n", "\n"]), max_size=60).map("".join),
+    pattern=st.sampled_from(["a", "ab", "b a", "^b", "a$", "^$", "[^a]*B", "a[[:space:]]+b", ""]),
+    flags=st.sets(st.sampled_from("iF")),
+    before=st.integers(0, 2),
+    after=st.integers(0, 2),
+    piece=st.integers(1, 9),
+)
+async def test_it_finds_what_grep_finds(content, pattern, flags, before, after, piece):
+    with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(log_text, "_PIECE_BYTES", piece)
+        (stored := Stored(root)).log("a.log", content.encode())
+        matcher = Pattern(pattern, fixed="F" in flags, ignore_case="i" in flags)
+        session = Session(LocalStore(root), stored.keys)
+        search = log_search.Search(session, matcher, before=before, after=after)
+        found = [hit async for hit in search.hits()]
+    options = "-nb" + "".join(flags) + ("" if "F" in flags else "E")
+    command = ["grep", options, f"-B{before}", f"-A{after}", "-e", pattern]
+    real = subprocess.run(command, input=content, capture_output=True, text=True).stdout
+    assert [line for line in real.splitlines() if line != "--"] == [
+        (":" if hit.span else "-").join((str(hit.line), str(hit.offset), hit.text)) for hit in found
+    ]
+
+
+async def test_a_line_too_long_to_hold_is_searched_in_parts(stored, monkeypatch):
+    monkeypatch.setattr(log_text, "_PIECE_BYTES", 50_000)
+    monkeypatch.setattr(log_text, "_LONGEST_LINE", 50_000)
+    stored.log("a.log", b"." * 49_998 + b"boom" + b"." * 200_000 + b"boom\nboom")
+    found = await log_search.find_text(Session(LocalStore(stored.root), stored.keys), "boom")
+    assert [(hit.line, hit.text[slice(*hit.span)]) for hit in found.hits] == [
+        (1, "boom"),
+        (2, "boom"),
+    ]
+    assert len(found.hits[0].text) < 20_000
+
+
+async def test_a_search_is_bounded_in_hits_and_in_time(stored):
+    stored.log("a.log", "É.*\n".encode() * 3 + b"Ex\n")
+    store = WatchedStore(stored.root)
+    session = Session(store, stored.keys)
+    for most, expected in ((2, (2, False)), (3, (3, True))):
+        found = await log_search.find_text(session, " é.* ", most=most)
+        assert (len(found.hits), found.complete) == expected
+    store.faults[stored.keys.log(HEAD, "a.log")] = [asyncio.Event()]
+    assert not (await log_search.find_text(session, "É", seconds=0.01)).complete
