@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from collector.cli.overview import COMMANDS
 from collector.common.text import counted
@@ -13,6 +14,9 @@ from collector.settings import load_store
 from collector.stores import open_store
 from collector.stores.base import Store
 from collector.stores.copied import with_copied_sessions
+
+if TYPE_CHECKING:
+    from collector.history.journal import Overlay
 
 
 class CommandError(Exception):
@@ -33,11 +37,14 @@ def command_parser(name: str) -> argparse.ArgumentParser:
 
 
 @contextlib.asynccontextmanager
-async def chosen_store(url: str | None) -> AsyncIterator[Store]:
-    """The store named by `--store`, or else by the environment."""
+async def chosen_store(url: str | None) -> AsyncIterator["Overlay"]:
+    """The store named by `--store`, or else by the environment, with its journal applied."""
+    # Imported here, because the daemon loads this module too and has no use for the readers.
+    from collector.history.journal import Overlay
+
     store = _open(url)
     try:
-        yield await with_copied_sessions(store)
+        yield Overlay(await with_copied_sessions(store))
     finally:
         await store.close()
 

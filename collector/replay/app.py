@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from collector.history.errors import BadParameter, Unknown
+from collector.history.journal import Overlay
 from collector.history.summary import UnsupportedFormat
 from collector.replay import (
     cluster_routes,
@@ -59,7 +60,7 @@ def create_app(
 
 
 def _add_routes(app: web.Application, store: Store, ui_build: Path | None) -> None:
-    app[LIBRARY], app[ui.FILES] = Library(store), ui.list_files(ui_build)
+    app[LIBRARY], app[ui.FILES] = Library(Overlay(store)), ui.list_files(ui_build)
     app.router.add_get("/", pages.index)
     app.router.add_get(SESSION.rstrip("/"), _add_slash)
     for module in (ui, state_routes, cluster_routes, log_routes, stored_routes):

@@ -23,8 +23,8 @@ from collector.stores.base import Entry, NotFound, Refused, Stored
 from collector.stores.read_only import ReadOnly
 from collector.stores.zip.member import Damaged, Member
 
-# Readers take every object but a log in one read. The collector writes none that is this large.
-MAX_READ_BYTES = 256 * 2**20
+# Readers take every object but a log in one read. The collector writes none that is larger.
+MAX_READ_BYTES = 512 * 2**20
 # Events have random ids, which keep them from shrinking this much.
 _MAX_RATIO = 100
 _OPEN_MEMBERS = 8
