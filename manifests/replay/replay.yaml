@@ -1,5 +1,6 @@
 # Replay has no login and shows every stored log, so it has no Service and takes no traffic:
 #   kubectl port-forward deployment/ray-history-replay 8266
+# The component `replay/login` opens it to a team.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -36,11 +37,16 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {}
+        # The index: 4 GiB that is kept, and room for the sessions that are open or being read.
+        - name: cache
+          emptyDir: {sizeLimit: 10Gi}
       containers:
         - name: collector
           image: ray-history-replay # the Dockerfile's `replay` target
           imagePullPolicy: IfNotPresent
           args: [replay, --host, 0.0.0.0, --port, "8266"]
+          env:
+            - {name: XDG_CACHE_HOME, value: /cache}
           ports:
             - {name: http, containerPort: 8266}
           readinessProbe:
@@ -56,3 +62,4 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: cache, mountPath: /cache}

@@ -1,0 +1,157 @@
+"""Replay behind the real oauth2-proxy, both started with the arguments of their manifest."""
+
+import contextlib
+import http.client
+import subprocess
+import sys
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.manifests.rendering import build, containers, program
+from tests.replay.serving import COLLECTOR
+from tests.replay.stored import Recording
+from tests.support.identity_provider import CLIENT_ID, identity_provider
+from tests.support.processes import free_port, is_listening, running, wait_until
+
+HOST = "ray-history.example.com"
+RECORDING = Recording("push")
+UI_PAGES = {
+    "jobs/02000000": "Running entrypoint",
+    "cluster": "127.0.0.1 (Head)",
+    f"logs/viewer?nodeId={RECORDING.node}&fileName=job-driver-job_core.log": "second attempt works",
+}
+# Asks for what our own pages link to, one link of each kind, and gives the status of each.
+FOLLOW_LINKS = """async waiting => {
+  const statuses = {}, kinds = new Set();
+  for (const url of waiting) {
+    const answer = await fetch(url);
+    statuses[url] = answer.status;
+    if (!answer.headers.get("content-type")?.includes("html")) continue;
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    for (const tag of page.querySelectorAll("[href], [src], [action]")) {
+      const [target] = ["href", "src", "action"].flatMap(name => tag.getAttribute(name) ?? []);
+      const link = new URL(target.split("#")[0], answer.url);
+      const kind = link.pathname + [...link.searchParams.keys()];
+      if (link.origin == location.origin && !kinds.has(kind)) waiting.push(link.href);
+      kinds.add(kind);
+    }
+  }
+  return statuses;
+}"""
+
+
+def resource(kind):
+    [found] = [each for each in build("examples/replay-team-aws") if each["kind"] == kind]
+    return found["spec"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # No name is looked up: the public one leads to loopback, and all others to nowhere.
+    rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=[rules])
+
+
+@pytest.fixture(scope="module", params=["", "/ray/history"])
+def pod(request, tmp_path_factory):
+    folder, prefix = tmp_path_factory.mktemp("login"), request.param
+    stored, spec = RECORDING.store(folder / "store"), containers(resource("Deployment")["template"])
+    inner, port = free_port(), free_port()
+    url = f"http://{HOST}:{port}{prefix}"
+    with contextlib.ExitStack() as stack:
+        provider = stack.enter_context(identity_provider())
+        replay = [*COLLECTOR, *spec["collector"]["args"], f"--store={stored.root}"]
+        replay += [f"--port={inner}", f"--path-prefix={prefix}"]
+        # Only addresses differ from the manifest, and there is no ingress to do TLS.
+        flags = {flag.partition("=")[0]: flag for flag in spec["login"]["args"]} | {
+            name: f"{name}={value}"
+            for name, value in {
+                "--oidc-issuer-url": provider.url,
+                "--redirect-url": f"{url}/oauth2/callback",
+                "--proxy-prefix": f"{prefix}/oauth2",
+                "--http-address": f"127.0.0.1:{port}",
+                "--upstream": f"http://127.0.0.1:{inner}{prefix}/",
+                "--cookie-secure": "false",
+            }.items()
+        }
+        secret = {"client-id": CLIENT_ID, "client-secret": "s", "cookie-secret": "ab" * 16}
+        env = {
+            e["name"]: secret[e["valueFrom"]["secretKeyRef"]["key"]] for e in spec["login"]["env"]
+        }
+        log = folder / "pod.log"
+        processes = [
+            stack.enter_context(running(replay, log)),
+            stack.enter_context(running([program("oauth2-proxy"), *flags.values()], log, env)),
+        ]
+
+        def is_up():
+            assert all(process.poll() is None for process in processes), log.read_text()
+            return is_listening(inner) and is_listening(port)
+
+        wait_until(is_up, "replay and its proxy")
+        yield SimpleNamespace(
+            url=url, port=port, inner=inner, spec=spec, stored=stored, provider=provider
+        )
+
+
+def anonymous(port, path, host=HOST):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as link:
+        link.request("GET", path, headers={"Host": host})
+        return link.getresponse()
+
+
+def test_every_page_works_with_the_login_and_none_without(pod, browser):
+    pod.provider.email = "me@example.com"
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{pod.url}/")
+        assert page.url == f"{pod.url}/"
+        expect(page.get_by_text(RECORDING.session).first).to_be_visible()
+        statuses = {}
+        context.on("response", lambda answer: statuses.update({answer.url: answer.status}))
+        for route, text in UI_PAGES.items():
+            page.goto(f"{pod.url}{pod.stored.url[:-1]}#/{route}")
+            expect(page.get_by_text(text).first).to_be_attached(timeout=60_000)
+        # Ray's UI has no content security policy, which would forbid the script its requests.
+        statuses |= page.evaluate(FOLLOW_LINKS, [f"{pod.url}/", f"{pod.url}{pod.stored.url}about"])
+    assert len(statuses) > 20
+    # The UI learns from a 404 that platform events are off.
+    assert [url for url, got in statuses.items() if got >= 400 and "platform_ev" not in url] == []
+    assert [url for url in statuses if not url.startswith(f"{pod.url}/")] == []
+
+    for path in {"/healthz", *(urlsplit(url).path for url in statuses)}:
+        answer = anonymous(pod.port, path)
+        assert answer.status == 302, path
+        assert answer.headers["Location"].startswith(f"{pod.provider.url}/authorize?")
+
+
+def test_someone_from_another_domain_is_refused(pod, browser):
+    pod.provider.email = "me@example.org"
+    with browser.new_context() as context:
+        assert context.new_page().goto(f"{pod.url}/").status == 403
+
+
+def test_the_probes_need_no_login(pod):
+    _, *words = pod.spec["collector"]["readinessProbe"]["exec"]["command"]
+    for port, status in ((pod.inner, 0), (pod.port, 1)):
+        probe = [sys.executable, *(word.replace("8266", str(port)) for word in words)]
+        assert subprocess.run(probe, capture_output=True).returncode == status
+    path = pod.spec["login"]["readinessProbe"]["httpGet"]["path"]
+    assert anonymous(pod.port, path, host="pod-address").status == 200
+
+
+def test_the_only_way_in_is_the_proxy():
+    spec = containers(resource("Deployment")["template"])
+    assert "--host=127.0.0.1" in spec["collector"]["args"]
+    [port] = [port for container in spec.values() for port in container["ports"]]
+    assert f"--http-address=0.0.0.0:{port['containerPort']}" in spec["login"]["args"]
+    [exposed], [admitted] = resource("Service")["ports"], resource("NetworkPolicy")["ingress"]
+    assert exposed["targetPort"] == port["name"]
+    assert admitted["ports"] == [{"port": port["containerPort"]}]
+    [rule] = resource("Ingress")["rules"]
+    assert rule["host"] == HOST
+    assert rule["http"]["paths"][0]["backend"]["service"]["port"] == {"name": exposed["name"]}
