@@ -5,3 +5,5 @@ resources:
   - cluster.yaml
   - pod.yaml
   - service-account.yaml
+configurations:
+  - names.yaml

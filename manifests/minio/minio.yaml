@@ -14,6 +14,8 @@ spec:
   selector: {app.kubernetes.io/name: minio}
   ports:
     - {name: s3, port: 9000}
+    # With this port, the Service's bare name is an endpoint.
+    - {name: http, port: 80, targetPort: s3}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -37,7 +39,8 @@ spec:
           emptyDir: {}
       containers:
         - name: minio
-          image: minio/minio:RELEASE.2025-09-07T16-13-09Z
+          # MinIO has withdrawn its own images. Silo is a fork with the same arguments and variables.
+          image: pgsty/silo:RELEASE.2026-09-16T00-00-00Z
           args: [server, /data/store, --certs-dir, /data/certs]
           envFrom:
             - secretRef: {name: minio}

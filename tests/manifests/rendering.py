@@ -23,12 +23,14 @@ def folders(parent):
 
 
 def _mixes():
-    """Each placement with each kind, while the stores and token auth take turns."""
+    """Each placement with each kind, while the stores and the other options take turns."""
     stores = itertools.cycle(folders("stores"))
-    auths = itertools.cycle([[], ["options/token-auth"]])
+    options = itertools.cycle(
+        [[], ["options/token-auth"], ["options/platform-events"], ["options/token-auth"]]
+    )
     for placement in ([], ["options/native-sidecar"], ["options/operator"]):
         for kind in folders("kinds"):
-            yield "+".join([next(stores), *next(auths), *placement, kind])
+            yield "+".join([next(stores), *next(options), *placement, kind])
 
 
 EXAMPLES = folders("examples")
@@ -45,10 +47,10 @@ def build(name):
     return overlay(name.split("+")) if "+" in name else _kustomize(MANIFESTS / name)
 
 
-def overlay(components, **fields):
+def overlay(components, more=(), **fields):
     with tempfile.TemporaryDirectory() as folder:
         manifests = os.path.relpath(MANIFESTS, Path(folder).resolve())
-        fields["resources"] = [f"{manifests}/base", f"{manifests}/replay"]
+        fields["resources"] = [f"{manifests}/{name}" for name in ("base", "replay", *more)]
         fields["components"] = [f"{manifests}/{name}" for name in components]
         Path(folder, "kustomization.yaml").write_text(yaml.safe_dump(fields))
         return _kustomize(folder)

@@ -19,6 +19,8 @@ from tests.manifests.rendering import (
     as_pod,
     build,
     cluster_spec,
+    containers,
+    environ,
     program,
     ray_pods,
 )
@@ -36,8 +38,9 @@ class ApiServer:
     def __init__(self, port, token, certificate):
         self.address, self.token, self.certificate = f"https://127.0.0.1:{port}", token, certificate
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, user=None):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        headers |= {"Impersonate-User": user} if user else {}
         data = body and json.dumps(body).encode()
         request = urllib.request.Request(self.address + path, data, headers)
         context = ssl.create_default_context(cafile=self.certificate)
@@ -115,6 +118,25 @@ def test_every_object_and_its_pods_are_accepted(server, name):
             pods.append(as_pod(resource["spec"]["jobTemplate"]["spec"]["template"], "pod"))
         for pod in pods:
             assert server.create(pod) == (201, ""), pod
+
+
+def test_the_head_may_read_what_platform_events_need_and_no_more(server):
+    built = build(next(name for name in MIXES if "platform-events" in name))
+    for resource in built:
+        if resource["kind"] in ("Role", "RoleBinding"):
+            assert server.create(resource, dry_run=False) == (201, "")
+    head = next(ray_pods(next(filter(cluster_spec, built))))
+    variables = environ(containers(head)["ray"], head)
+    assert variables["RAY_DASHBOARD_INGEST_PLATFORM_EVENTS"] == "true"
+    account = f"system:serviceaccount:team:{head['spec']['serviceAccountName']}"
+
+    def status(path):
+        return server.call(path, user=account)[0]
+
+    wait_until(lambda: status("/api/v1/namespaces/team/events") == 200, "the role")
+    assert status("/api/v1/namespaces/team/pods") == 200
+    assert status("/apis/ray.io/v1/namespaces/team/rayclusters/none") == 404
+    assert status("/api/v1/namespaces/team/secrets") == 403
 
 
 def test_the_server_does_refuse_mistakes(server):

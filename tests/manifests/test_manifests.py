@@ -119,3 +119,28 @@ def test_one_images_entry_sets_every_collectors_image(name):
     text = str(rendering.overlay(name.split("+"), images=images))
     assert "'example.com/mine:1'" in text
     assert "ray-history-collector" not in text
+
+
+@pytest.mark.parametrize("kind", rendering.folders("kinds"))
+@pytest.mark.parametrize(
+    "placement", [[], ["options/native-sidecar"], ["options/operator"]], ids=str
+)
+def test_every_use_of_a_name_follows_a_prefix(placement, kind):
+    components = ["stores/minio", "options/platform-events", *placement, kind]
+    built = rendering.overlay(components, ["minio"], namePrefix="my-", namespace="team")
+    (resource,) = filter(cluster_spec, built)
+    options = cluster_spec(resource).get("historyServerOptions", {}).get("collectorOptions")
+    for pod in ray_pods(resource):
+        env = environ(options or containers(pod)["collector"], pod)
+        assert pod["spec"]["serviceAccountName"] == "my-ray-history"
+        assert env["S3_ENDPOINT"] == "my-minio"
+        assert env["AWS_ACCESS_KEY_ID"] == "my-minio/MINIO_ROOT_USER"
+        if not options:
+            assert env["OWNER_NAME"] == ("" if resource["kind"] == "RayCluster" else "my-example")
+    named = {(each["kind"], each["metadata"]["name"]): each for each in built}
+    pod = as_pod(named["Deployment", "my-ray-history-replay"]["spec"]["template"], "replay")
+    assert environ(containers(pod)["collector"], pod)["S3_ENDPOINT"] == "my-minio"
+    assert 80 in [port["port"] for port in named["Service", "my-minio"]["spec"]["ports"]]
+    binding = named["RoleBinding", "my-ray-platform-events"]
+    assert binding["roleRef"]["name"] == "my-ray-platform-events"
+    assert [subject["name"] for subject in binding["subjects"]] == ["my-ray-history"]

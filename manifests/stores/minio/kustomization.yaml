@@ -1,6 +1,8 @@
 # The trial MinIO of ../../minio, in the same namespace.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
+configurations:
+  - names.yaml
 patches:
   - target: {kind: Deployment, name: ray-pod|ray-history-replay|ray-history-prune}
     patch: |
@@ -9,13 +11,19 @@ patches:
       metadata: {name: any}
       spec:
         template:
+          metadata:
+            # kustomize can rename a whole value, but not a part of a URL.
+            annotations: {ray-history-minio: minio}
           spec:
             containers:
               - name: collector
                 env:
                   - {name: STORAGE_BACKEND, value: s3}
                   - {name: S3_BUCKET, value: ray-history}
-                  - {name: S3_ENDPOINT, value: "http://minio:9000"}
+                  - name: S3_ENDPOINT
+                    valueFrom:
+                      fieldRef: {fieldPath: "metadata.annotations['ray-history-minio']"}
+                  - {name: S3DISABLE_SSL, value: "true"}
                   - {name: S3_REGION, value: us-east-1}
                   - {name: S3FORCE_PATH_STYLE, value: "true"}
                   - name: AWS_ACCESS_KEY_ID
