@@ -13,13 +13,14 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.common import redact
     from collector.format import layout, scrape_line
     from collector.history import values
+    from collector.history.index import database, folding
     from collector.history.index.decoding import BrokenObject, decode_object
     from collector.history.index.history import History
+    from collector.history.index.staging import Batch
     from collector.history.metrics.assembly import Assembler
     from collector.rayio import endpoints
     from collector.rayio.events import batch, routing
     from collector.rayio.export_records import BadRecord, Translator
-    from collector.replay.views import tasks
     from collector.settings import values as setting_values
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -72,14 +73,15 @@ def exports(data):
 
 
 def replay(data):
-    history = History()
+    history, staged = History(), Batch()
     with contextlib.suppress(BrokenObject):
         for events in decode_object(data):
-            for event in filter(None, events):
+            for event in staged.add(events)[0]:
                 with contextlib.suppress(ValueError):
                     history.add(event)
-    history.settle()
-    msgspec.json.encode([tasks.TASKS.row(attempt, True) for attempt in history.attempts])
+    list(history.ends())
+    if staged.size:
+        folding.fold(database.cursor(), staged)
 
 
 def seeds():

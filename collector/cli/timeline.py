@@ -4,11 +4,11 @@ import argparse
 import asyncio
 import logging
 import sys
-from pathlib import Path
+from typing import BinaryIO
 
 from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.cli.finding import add_target, find_target
 from collector.common.text import counted
-from collector.history import catalog
 from collector.history.errors import BadParameter, Unknown
 from collector.history.session import Session
 from collector.history.timeline import Trace, find_job
@@ -16,7 +16,7 @@ from collector.history.timeline import Trace, find_job
 
 def main(argv: list[str]) -> int:
     parser = command_parser("timeline")
-    parser.add_argument("session", help="a name, a unique part of one, or `latest`")
+    add_target(parser)
     parser.add_argument("--job", metavar="ID", help="only this job: a job id or a submission id")
     parser.add_argument(
         "-o",
@@ -27,38 +27,48 @@ def main(argv: list[str]) -> int:
     )
     options = parser.parse_args(argv)
     logging.basicConfig(format="collector: %(message)s")
-    name, trace, notes = asyncio.run(_load(options))
-    output = options.output or (f"timeline-{name}.json" if sys.stdout.isatty() else "-")
-    if output == "-":
-        sys.stdout.buffer.writelines(trace)
-    else:
-        _save(trace, Path(output))
-        notes.append(f"Wrote {counted(trace.spans, 'span')} to {output}; Perfetto opens it.")
-    if not trace.spans:
-        notes.append(
-            "No spans were stored. Ray pushes them only if its EXPOSABLE_EVENT_TYPES "
-            "has TASK_PROFILE_EVENT."
-        )
-    for note in filter(None, notes):
+    for note in filter(None, asyncio.run(_write(options))):
         print(f"collector: {note}", file=sys.stderr)
     return 0
 
 
+async def _write(options: argparse.Namespace) -> list[str]:
+    """Returns what the user should know about the trace."""
+    name, trace, notes = await _load(options)
+    output = options.output or (f"timeline-{name}.json" if sys.stdout.isatty() else "-")
+    if output == "-":
+        await _copy(trace, sys.stdout.buffer)
+    else:
+        try:
+            with open(output, "wb") as file:
+                await _copy(trace, file)
+        except OSError as error:
+            raise CommandError(f"cannot write {output}: {error.strerror}") from error
+        notes.append(f"Wrote {counted(trace.spans, 'span')} to {output}; Perfetto opens it.")
+    if not trace.spans and trace.job != "":
+        notes.append(
+            "No spans were stored. Ray pushes them only if its EXPOSABLE_EVENT_TYPES "
+            "has TASK_PROFILE_EVENT."
+        )
+    return notes
+
+
 async def _load(options: argparse.Namespace) -> tuple[str, Trace, list[str]]:
     async with chosen_store(options.store) as store:
-        session = Session(store, await catalog.find_session(store, options.session))
+        target = await find_target(store, options.session)
+        session = Session(store, target.keys)
         history, summary = await session.history(), await session.summary()
-    try:
-        job = find_job(history, options.job) if options.job is not None else None
-    except (BadParameter, Unknown) as error:
-        raise CommandError(str(error)) from error
+        job = (target.job.job_id or "") if target.job else None
+        try:
+            job = job if options.job is None else await find_job(session, options.job)
+        except (BadParameter, Unknown) as error:
+            raise CommandError(str(error)) from error
+        trace = Trace(history, job, await session.stopped_ns())
     ending = "" if summary.ending in ("complete", "unknown") else summary.sentence
-    return session.keys.name, Trace(history, job), [ending, session.problems.sentence]
+    no_driver = "The job started no driver, so it has no tasks." if job == "" else ""
+    return session.keys.name, trace, [ending, session.problems.sentence, no_driver]
 
 
-def _save(trace: Trace, path: Path) -> None:
-    try:
-        with path.open("wb") as file:
-            file.writelines(trace)
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from error
+async def _copy(trace: Trace, file: BinaryIO) -> None:
+    async for piece in trace:
+        file.write(piece)

@@ -20,13 +20,23 @@ class Cached(Generic[Value]):
         self._task: asyncio.Task[Value] | None = None
         self._loaded_at = -math.inf
 
+    @property
+    def is_loading(self) -> bool:
+        return self._task is not None and not self._task.done()
+
     async def get(self) -> Value:
+        return await asyncio.shield(self.start())
+
+    def start(self) -> asyncio.Task[Value]:
         if self._task is None or (self._task.done() and self._is_stale()):
             self._loaded_at = -math.inf
             self._task = asyncio.create_task(self._timed_load())
             # Reading the exception keeps asyncio from logging it when no caller waits any more.
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._task)
+        return self._task
+
+    def expire(self) -> None:
+        self._loaded_at = -math.inf
 
     def cancel(self) -> None:
         if self._task:

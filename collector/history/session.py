@@ -1,5 +1,6 @@
 """One stored session. Each part is read when first asked for, and again when it is old."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -12,33 +13,44 @@ from collector.history import fetching
 from collector.history.cached import Cached
 from collector.history.index.history import History
 from collector.history.index.loading import Loader
+from collector.history.index.segments import Segments
+from collector.history.journal import Overlay
 from collector.history.problems import Problems
 from collector.history.summary import Summary, summarize
-from collector.history.values import BAD_JSON
+from collector.history.values import BAD_JSON, to_ns
 from collector.stores.base import Entry, Store
 
 GROWING_SECONDS = 10.0
 # Even a session that has ended can change: a later collector may finish its upload.
 STILL_SECONDS = 300.0
+# A running session of more nodes than this is looked at less often, in proportion.
+_FEW_NODES = 50
 _RECENTLY = timedelta(minutes=15)
 
 Value = TypeVar("Value")
 
 
 class Session:
-    def __init__(self, store: Store, keys: layout.SessionKeys) -> None:
+    def __init__(
+        self, store: Store, keys: layout.SessionKeys, folds: asyncio.Semaphore | None = None
+    ) -> None:
+        """Sessions that share `folds` take turns at reading events, which bounds their memory."""
         self.store = store
         self.keys = keys
         self.problems = Problems()
-        self.loader = Loader(store, keys, self.problems)
+        self.loader = Loader(store, keys, self.problems, folds or asyncio.Semaphore())
+        self._segments = Segments(store, keys)
+        self._summary = Cached(self._summarize, self._lifetime_of_nodes)
+        self._history = Cached(self._load_history, self._lifetime)
         self._parts: dict[str, Cached[Any]] = {}
+        self._nodes = 0
         self._growing = True
         self._log_files = 0
 
     @property
     def weight(self) -> int:
         """About how many things it holds in memory."""
-        return len(self.loader.history) + self._log_files
+        return self.loader.weight + self._log_files
 
     async def part(self, name: str, load: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
         """The cached result of `load`. Each name is kept, so never take one from a request."""
@@ -48,14 +60,37 @@ class Session:
         return value
 
     def close(self) -> None:
+        self._summary.cancel()
+        self._history.cancel()
         for part in self._parts.values():
             part.cancel()
 
     async def summary(self) -> Summary:
-        return await self.part("summary", self._summarize)
+        return await self._summary.get()
 
     async def history(self) -> History:
-        return await self.part("history", self._load_history)
+        if not self.loader.is_intact:
+            self._history.expire()
+        return await self._history.get()
+
+    def start_loading(self) -> None:
+        """Starts to read the events without waiting for them. `loader.progress` follows that."""
+        self._history.start()
+
+    @property
+    def is_loading(self) -> bool:
+        return self._history.is_loading
+
+    async def check_journal(self) -> None:
+        """Adds to `problems` the packs that any read so far has found damaged or missing."""
+        if isinstance(self.store, Overlay):
+            for key, reason in await self.store.problems(self.keys):
+                self.problems.report(key, broken=reason)
+
+    async def stopped_ns(self) -> int | None:
+        """The time of the last data, unless the session may still be running."""
+        stopped = (await self.summary()).stopped_at
+        return to_ns(stopped) if stopped else None
 
     async def logs(self, node: str) -> dict[str, Entry]:
         """A node's log objects, by their path below its log folder."""
@@ -104,17 +139,24 @@ class Session:
         for node in summary.nodes:
             broken = "the manifest is malformed" if node in summary.unreadable else ""
             self.problems.report(self.keys.manifest(node), broken=broken)
-        last = summary.last_data
+        last, self._nodes = summary.last_data, len(summary.nodes)
         self._growing = summary.ending == "running" or not last or summary.now - last < _RECENTLY
         return summary
 
     async def _load_history(self) -> History:
         summary = await self.summary()
         summary.check_format()
-        return await self.loader.load(summary.nodes)
+        entries = await self._segments.entries(summary, self._lifetime_of_nodes(), STILL_SECONDS)
+        history = await self.loader.load(entries)
+        await self.check_journal()
+        return history
 
     def _lifetime(self) -> float:
         return GROWING_SECONDS if self._growing else STILL_SECONDS
+
+    def _lifetime_of_nodes(self) -> float:
+        """For what takes a request for each node."""
+        return self._lifetime() * (max(1, self._nodes / _FEW_NODES) if self._growing else 1)
 
 
 def _identity(name: str) -> tuple[object, ...]:

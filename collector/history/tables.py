@@ -1,13 +1,11 @@
 """Filters and limits of the state API's lists."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from collector.history.errors import BadParameter
 from collector.history.values import Json
-
-Item = TypeVar("Item")
 
 
 class Filter(NamedTuple):
@@ -15,43 +13,42 @@ class Filter(NamedTuple):
     predicate: str
     value: str
 
+    def checked(self, columns: Collection[str], numbers: Collection[str]) -> "Filter":
+        """In lower case, with a number or a truth value as Python writes it."""
+        column, value = self.column.lower(), self.value.lower()
+        if column not in columns:
+            raise BadParameter(f"cannot filter by {column!r}; use {', '.join(columns)}")
+        if self.predicate not in ("=", "!="):
+            raise BadParameter(f"a filter's predicate must be = or !=, not {self.predicate!r}")
+        if column in numbers:
+            value = str(whole_number(column, self.value))
+        elif column.startswith("is_"):
+            value = str(truth(column, self.value)).lower()
+        return Filter(column, self.predicate, value)
+
 
 @dataclass(frozen=True)
-class Table(Generic[Item]):
-    """One kind of list. A row is built only for an item that is shown."""
+class Table:
+    """One kind of list, other than that of tasks."""
 
+    brief: Sequence[str]
     filters: Collection[str]
-    cell: Callable[[Item, str], Any]
-    row: Callable[[Item, bool], Json]
-    numbers: Collection[str] = ()
+    numbers: Collection[str]
 
-    def select(self, items: Sequence[Item], filters: Sequence[Filter]) -> Sequence[Item]:
-        for column, predicate, value in filters:
-            column = column.lower()
-            wanted, equal = self._wanted(column, predicate, value), predicate == "="
-            items = [
-                item for item in items if (str(self.cell(item, column)).lower() == wanted) is equal
-            ]
-        return items
+    def select(self, rows: Sequence[Json], filters: Sequence[Filter]) -> Sequence[Json]:
+        for each in filters:
+            column, predicate, value = each.checked(self.filters, self.numbers)
+            equal = predicate == "="
+            rows = [row for row in rows if (str(row.get(column)).lower() == value) is equal]
+        return rows
 
-    def _wanted(self, column: str, predicate: str, value: str) -> str:
-        if column not in self.filters:
-            raise BadParameter(f"cannot filter by {column!r}; use {', '.join(self.filters)}")
-        if predicate not in ("=", "!="):
-            raise BadParameter(f"a filter's predicate must be = or !=, not {predicate!r}")
-        if column in self.numbers:
-            return str(whole_number(column, value))
-        return str(truth(column, value)).lower() if column.startswith("is_") else value.lower()
+    def row(self, row: Json, detail: bool) -> Json:
+        return row if detail else {column: row.get(column) for column in self.brief}
 
 
-def row_table(brief: str, *, more_filters: str = "", numbers: Collection[str] = ()) -> Table[Json]:
-    """A table whose items are rows already. `brief` names the columns shown without `detail`."""
-    columns = brief.split()
-
-    def row(item: Json, detail: bool) -> Json:
-        return item if detail else {column: item.get(column) for column in columns}
-
-    return Table([*columns, *more_filters.split()], dict.get, row, numbers)
+def row_table(brief: str, *, more_filters: str = "", numbers: Collection[str] = ()) -> Table:
+    """`brief` names the columns that are shown without `detail`."""
+    return Table(brief.split(), [*brief.split(), *more_filters.split()], numbers)
 
 
 def listing(result: Any, *, total: int, matched: int, warning: str = "") -> Json:

@@ -26,7 +26,7 @@ async def node_summary(request: web.Request, session: Session) -> web.Response:
         return wrapped("Node hostname list fetched.", hostNameList=sorted(names - {""}))
     history = await session.history()
     living = actors.list_actors(history, at)
-    used = await asyncio.to_thread(resources.in_use, history.attempts, living, at)
+    used = await resources.in_use(history.tasks, living, at)
     return wrapped(
         "Node summary fetched.",
         summary=await _described(session, found, at),

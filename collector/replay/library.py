@@ -1,23 +1,29 @@
 """The sessions of a store, of which a few are kept in memory."""
 
+import asyncio
 from collections import OrderedDict
 
 from collector.format.layout import SessionKeys
 from collector.history import catalog
 from collector.history.cached import Cached
 from collector.history.directory import Directory
+from collector.history.index import cache
 from collector.history.session import Session
 from collector.stores.base import Store
 
-MAX_SESSIONS = 8
-MAX_WEIGHT = 500_000  # task attempts, mostly: about 650 MiB
+# A session that is closed opens again from its index in the cache, without reading its events.
+MAX_SESSIONS = 64
+MAX_WEIGHT = 100_000  # actors, workers and log files, of about 2 KiB each
+_FOLDS_AT_ONCE = 3
 LIST_SECONDS = 5.0
 
 
 class Library:
     def __init__(self, store: Store) -> None:
+        cache.size_limit()  # so that a bad setting stops the start, and not each request
         self.store = store
         self.directory = Directory(store)
+        self._folds = asyncio.Semaphore(_FOLDS_AT_ONCE)
         self._listing = Cached(self._list, lambda: LIST_SECONDS)
         self._known: dict[str, list[SessionKeys]] = {}
         self._open: OrderedDict[SessionKeys, Session] = OrderedDict()
@@ -33,17 +39,20 @@ class Library:
         return self._known.get(address, [])
 
     def open(self, keys: SessionKeys) -> Session:
-        session = self._open.pop(keys, None) or Session(self.store, keys)
+        session = self._open.pop(keys, None) or Session(self.store, keys, self._folds)
         self._open[keys] = session
         self.trim()
         return session
 
     def trim(self) -> None:
         """Forget the sessions unused for longest. Requests that hold one still get their answer."""
-        while len(self._open) > MAX_SESSIONS or (
-            len(self._open) > 1 and sum(each.weight for each in self._open.values()) > MAX_WEIGHT
-        ):
-            self._open.popitem(last=False)
+        weight = sum(session.weight for session in self._open.values())
+        for keys, session in list(self._open.items())[:-1]:
+            if len(self._open) <= MAX_SESSIONS and weight <= MAX_WEIGHT:
+                break
+            # The next request for a session that is still loading would start a second load.
+            if not session.is_loading:
+                weight -= self._open.pop(keys).weight
 
     def close(self) -> None:
         self._listing.cancel()

@@ -79,7 +79,7 @@ async def _extents(request: web.Request, session: Session) -> list[Extent]:
         return [await log_files.of_actor(session, await find_actor(session, actor), suffix, life)]
     if task := query.get("task_id"):
         task_id, try_number = raw_id("task_id", task), number(request, "attempt_number", 0)
-        attempt = (await session.history()).tasks.find(task_id, try_number)
+        attempt = await (await session.history()).tasks.find(task_id.hex(), try_number)
         if attempt is None:
             raise Unknown(f"the session has no attempt {try_number} of task {task}")
         return await log_files.of_task(session, attempt, suffix)

@@ -1,9 +1,8 @@
 """What the routes of a session share: finding it, reading parameters, and Ray's envelope."""
 
 import asyncio
-import itertools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -23,7 +22,6 @@ PATH_PREFIX = web.AppKey("path_prefix", str)
 SESSION = "/{namespace}/{cluster}/{session}/"
 # Marks where `wrapped_rows` puts its list. Valid JSON never contains this byte.
 ROWS = msgspec.Raw(b"\0")
-_ROWS_AT_A_TIME = 200
 
 Handler = Callable[[web.Request, Session], Awaitable[web.StreamResponse]]
 
@@ -95,19 +93,18 @@ def wrapped(message: str = "", /, **data: Any) -> web.Response:
 
 
 async def wrapped_rows(
-    request: web.Request, rows: Iterator[Any], **data: Any
+    request: web.Request, pages: AsyncIterator[list[Any]], **data: Any
 ) -> web.StreamResponse:
-    """Like `wrapped`, with `rows` streamed in place of `ROWS` so that memory stays small."""
+    """Like `wrapped`, with the pages' rows streamed in place of `ROWS`, to keep memory small."""
 
     async def pieces() -> AsyncIterator[bytes]:
         opening, closing = msgspec.json.encode(_envelope("", data)).split(bytes(ROWS))
-        yield opening + b"["
-        comma = b""
-        while some := list(itertools.islice(rows, _ROWS_AT_A_TIME)):
-            yield comma + msgspec.json.encode(some)[1:-1]
-            comma = b","
+        separator = b"["
+        async for rows in pages:
+            yield opening + separator + msgspec.json.encode(rows)[1:-1]
+            opening, separator = b"", b","
             await asyncio.sleep(0)
-        yield b"]" + closing
+        yield (opening + b"[" if opening else b"") + b"]" + closing
 
     return await streamed(request, pieces(), "application/json")
 

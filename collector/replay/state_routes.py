@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -10,8 +9,9 @@ from collector.history import actors, jobs, log_records, nodes, timeline, worker
 from collector.history.errors import BadParameter
 from collector.history.session import Session
 from collector.history.tables import Filter, Table, listing, row_table, truth
-from collector.history.values import dig, objects_in
+from collector.history.values import Json, dig, objects_in
 from collector.rayio import endpoints
+from collector.replay.parameters import only
 from collector.replay.routing import (
     ROWS,
     SessionRoutes,
@@ -26,56 +26,51 @@ from collector.replay.views import node_views, summaries, tasks
 
 routes = SessionRoutes()
 
-Item = TypeVar("Item")
-
 _DEFAULT_LIMIT = 100
 _MAX_LIMIT = 100_000
+_FILTERING = ("filter_keys", "filter_predicates", "filter_values", "job_id")
 _GROUPS = row_table("placement_group_id name creator_job_id state", more_filters="is_detached")
 
 
 @routes.get("api/v0/tasks")
 async def task_list(request: web.Request, session: Session) -> web.StreamResponse:
-    attempts = (await session.history()).attempts
-    if truth("exclude_driver", request.query.get("exclude_driver", "true")):
-        attempts = await asyncio.to_thread(tasks.without_drivers, attempts)
-    return await _list(request, session, tasks.TASKS, attempts)
+    wanted, detail = _list_options(request)
+    exclude_driver = truth("exclude_driver", request.query.get("exclude_driver", "true"))
+    chosen = tasks.selection(_filters(request), exclude_driver)
+    index = (await session.history()).tasks
+    # Ray filters tasks at the source, and counts only those that pass.
+    total = await tasks.count(index, chosen)
+    # Without events, the list may have been polled as an additional endpoint.
+    stored = None if total else await session.answer(own_uri(request))
+    if stored and not await tasks.count(index, tasks.selection([])):
+        return plain(stored)
+    wanted = range(min(wanted.start, total), min(wanted.stop, total))
+    rows = tasks.rows(index, chosen, wanted, detail, await session.stopped_ns())
+    return await wrapped_rows(request, rows, result=listing(ROWS, total=total, matched=total))
 
 
 @routes.get("api/v0/tasks/summarize")
 async def task_summary(request: web.Request, session: Session) -> web.Response:
-    by, filters = request.query.get("summary_by", "func_name"), _filters(request)
+    only(request, "summary_by", *_FILTERING)
+    by, chosen = request.query.get("summary_by", "func_name"), tasks.selection(_filters(request))
     if by not in ("func_name", "lineage"):
         raise BadParameter(f"summary_by must be func_name or lineage, not {by!r}")
     history = await session.history()
-    attempts = history.attempts
+    if by == "func_name":
+        return wrapped(result=await summaries.by_name(history.tasks, chosen))
     names = {a.id: a.repr_name or a.definition.class_name for a in actors.list_actors(history)}
-
-    def answer() -> web.Response:
-        chosen = tasks.TASKS.select(tasks.without_drivers(attempts), filters)
-        if by == "func_name":
-            summary, shown = summaries.by_name(chosen), chosen
-        else:
-            shown = summaries.earliest(chosen)
-            summary = summaries.by_lineage(shown, names)
-        cut = f"Only the first {len(shown)} tasks are shown." if len(shown) < len(chosen) else ""
-        return wrapped(result=listing(summary, total=len(chosen), matched=len(chosen), warning=cut))
-
-    return await asyncio.to_thread(answer)
+    return wrapped(result=await summaries.by_lineage(history.tasks, chosen, names))
 
 
 @routes.get("api/v0/tasks/timeline")
 async def task_timeline(request: web.Request, session: Session) -> web.StreamResponse:
+    only(request, "job_id", "download")
     download = truth("download", request.query.get("download") or "0")
-    history, text = await session.history(), request.query.get("job_id")
-    job = timeline.find_job(history, text) if text else None
-
-    async def pieces() -> AsyncIterator[bytes]:
-        for piece in timeline.Trace(history, job):
-            yield piece
-            await asyncio.sleep(0)
-
-    name = f"timeline-{job.hex() if job else 'all'}-{session.keys.name}.json"
-    return await streamed(request, pieces(), "application/json", name if download else "")
+    text = request.query.get("job_id")
+    job = await timeline.find_job(session, text) if text else None
+    trace = timeline.Trace(await session.history(), job, await session.stopped_ns())
+    name = f"timeline-{job or text or 'all'}-{session.keys.name}.json"
+    return await streamed(request, aiter(trace), "application/json", name if download else "")
 
 
 @routes.get("api/v0/actors")
@@ -86,6 +81,7 @@ async def actor_list(request: web.Request, session: Session) -> web.StreamRespon
 
 @routes.get("api/v0/actors/summarize")
 async def actor_summary(request: web.Request, session: Session) -> web.Response:
+    only(request, *_FILTERING)
     rows = [actor.as_row() for actor in actors.list_actors(await session.history())]
     chosen = actors.ACTORS.select(rows, _filters(request))
     return wrapped(result=listing(actors.by_class(chosen), total=len(rows), matched=len(chosen)))
@@ -123,21 +119,31 @@ async def event_list(request: web.Request, session: Session) -> web.StreamRespon
 
 
 async def _list(
-    request: web.Request, session: Session, table: Table[Item], items: Sequence[Item]
+    request: web.Request, session: Session, table: Table, rows: Sequence[Json]
 ) -> web.StreamResponse:
-    filters, limit = _filters(request), number(request, "limit", _DEFAULT_LIMIT)
-    detail = truth("detail", request.query.get("detail", "false"))
-    if limit > _MAX_LIMIT:
-        raise BadParameter(f"limit must be at most {_MAX_LIMIT}, not {limit}")
+    wanted, detail = _list_options(request)
     # Without events, the list may have been polled as an additional endpoint.
-    if not items and (stored := await session.answer(own_uri(request))):
+    if not rows and (stored := await session.answer(own_uri(request))):
         return plain(stored)
+    chosen = await asyncio.to_thread(table.select, rows, _filters(request))
 
-    chosen = await asyncio.to_thread(table.select, items, filters)
-    # Ray filters tasks at the source, and counts only those that pass.
-    total = len(chosen if table is tasks.TASKS else items)
-    rows = (table.row(item, detail) for item in chosen[:limit])
-    return await wrapped_rows(request, rows, result=listing(ROWS, total=total, matched=len(chosen)))
+    async def shown() -> AsyncIterator[list[Json]]:
+        page = chosen[wanted.start : wanted.stop]
+        for start in range(0, len(page), tasks.ROWS_AT_A_TIME):
+            yield [table.row(row, detail) for row in page[start : start + tasks.ROWS_AT_A_TIME]]
+
+    counts = listing(ROWS, total=len(rows), matched=len(chosen))
+    return await wrapped_rows(request, shown(), result=counts)
+
+
+def _list_options(request: web.Request) -> tuple[range, bool]:
+    """Which of the matching rows are wanted, and whether in detail."""
+    # Ray's client sends `exclude_driver` with every list, although only tasks have drivers.
+    only(request, "limit", "offset", "detail", "exclude_driver", *_FILTERING)
+    limit, offset = number(request, "limit", _DEFAULT_LIMIT), number(request, "offset", 0)
+    if limit > _MAX_LIMIT:
+        raise BadParameter(f"limit must be at most {_MAX_LIMIT}, not {limit}; offset gives more")
+    return range(offset, offset + limit), truth("detail", request.query.get("detail", "false"))
 
 
 def _filters(request: web.Request) -> list[Filter]:
@@ -146,4 +152,7 @@ def _filters(request: web.Request) -> list[Filter]:
     ]
     if len(set(map(len, parts))) > 1:
         raise BadParameter("each filter needs filter_keys, filter_predicates and filter_values")
-    return list(map(Filter, *parts))
+    of_job = [
+        Filter("job_id", "=", job.strip()) for job in request.query.getall("job_id", []) if job
+    ]
+    return [*map(Filter, *parts), *of_job]

@@ -28,7 +28,7 @@ def spans(trace):
     return sorted(
         _text({**row, "pid": names[row["pid"], None], "tid": names[row["pid"], row["tid"]]})
         for row in trace
-        if row["ph"] == "X"
+        if row["ph"] == "X" and "added_by" not in row["args"]
     )
 
 

@@ -212,12 +212,14 @@ async def test_a_growing_session_is_read_again_but_only_what_changed(stored, mon
 async def test_the_cache_is_bounded(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(library, limit, value)
     sessions = [Stored(tmp_path, f"session_{number}") for number in range(3)]
-    keys = [each.events(made.task(1, ("FINISHED", 1))) for each in sessions]
-    store = WatchedStore(tmp_path)
+    events = made.task(1, ("FINISHED", 1)) + made.actor("ab" * 16)
+    keys, store = [each.events(events) for each in sessions], WatchedStore(tmp_path)
+    manifests = [each.manifest() for each in sessions]
     async with viewing(sessions[0], store) as viewer:
         for number in (0, 1, 0, 2, 0, 1):
             assert await Viewer(viewer.client, sessions[number].url).rows("api/v0/tasks")
-    assert [len(store.reads[key]) for key in keys] == [1, 2, 1]
+    assert [len(store.reads[key]) for key in manifests] == [1, 2, 1]
+    assert [len(store.reads[key]) for key in keys] == [1, 1, 1]
 
 
 async def test_a_new_session_appears(stored, monkeypatch):

@@ -1,14 +1,13 @@
-"""One attempt at a task. Its properties are the dashboard's columns."""
+"""One attempt at a task: a row of the table `attempts`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from collector.history.index.schema import ErrorInfo, LogInfo
-from collector.history.values import hex_id, is_nil
+from collector.history.index.schema import LogInfo
 
 # An attempt is in the last of these that it reached, whatever the clocks of two nodes say.
-_STATES = (
+STATES = (
     "PENDING_ARGS_AVAIL",
     "PENDING_NODE_ASSIGNMENT",
     "PENDING_OBJ_STORE_MEM_AVAIL",
@@ -23,189 +22,105 @@ _STATES = (
     "FINISHED",
     "FAILED",
 )
-_RANKS = {state: rank for rank, state in enumerate(_STATES)}
-# A task id is 8 bytes of its own, 12 of its actor's and 4 of its job's.
-_OWN, _ACTOR, _JOB = slice(0, 8), slice(8, 20), slice(-4, None)
-
-
-class Definition(msgspec.Struct, frozen=True, order=True, gc=False):
-    """What a task was asked to be. Tasks that differ only by id share one of these."""
-
-    # First, so that of two definitions the one that knows the custom name is the greater.
-    custom_name: str = ""
-    function: str = ""
-    type: str = ""
-    language: str = "PYTHON"
-    job: bytes = b""
-    actor: bytes = b""
-    parent: bytes = b""
-    placement_group: bytes = b""
-    resources: tuple[tuple[str, float], ...] = ()
-    runtime_env: str = ""
-    call_site: str = ""
-    label_selector: tuple[tuple[str, str], ...] = ()
-    fallback_strategy: bytes = b""
-    is_detached: bool = False
-
-
-UNDEFINED = Definition()
-
-
-class Component(NamedTuple):
-    """The process that reported some spans."""
-
-    type: str
-    id: bytes
-    ip: str
-    node: bytes
-
-
-class TimedSpan(NamedTuple):
-    end: int
-    start: int
-    name: str
-    extra: str
-
-
-Profile = tuple[Component, bytes]
-_FEW_PROFILES = 8
-TASK_SPAN = "task::"  # and the task's name: the span of its whole run
-_SPANS = msgspec.msgpack.Decoder(list[TimedSpan])
+TIME_COLUMNS = {state: f"{state.lower()}_ns" for state in STATES}
+TASK_SPAN = "task::"  # followed by the task's name, this names the span of its whole run
 
 
 class Attempt(msgspec.Struct, gc=False):
-    id: bytes
+    """Ids are lower-case hex, and times are Unix nanoseconds. None is for what is unknown."""
+
+    task_id: str
     attempt_number: int
-    definition: Definition = UNDEFINED
-    times: dict[str, int] = {}
-    node: bytes = b""
-    worker: bytes = b""
-    pid: int = 0
-    repr_name: str = ""
-    span_name: str = ""
-    reported_error: ErrorInfo | None = None
-    log: LogInfo | None = None
-    # Spans are most of a session, and few answers need them, so they stay packed.
-    profiles: tuple[Profile, ...] | set[Profile] = ()
-    # When the attempt ended, and with what error, if its owner did not report that.
-    inferred_end: tuple[int, ErrorInfo | None] | None = None
+    name: str
+    func_or_class_name: str
+    type: str
+    state: str
+    language: str
+    job_id: str
+    actor_id: str | None
+    parent_task_id: str | None
+    placement_group_id: str | None
+    node_id: str | None
+    worker_id: str | None
+    worker_pid: int | None
+    error_type: str | None
+    error_message: str | None
+    ended_ns: int | None
+    # "owner" if Ray reported the end. Otherwise what it was inferred from: the task's "span", the
+    # death of its "worker", or the end of its "job".
+    end_source: str | None
+
+    pending_args_avail_ns: int | None
+    pending_node_assignment_ns: int | None
+    pending_obj_store_mem_avail_ns: int | None
+    pending_args_fetch_ns: int | None
+    submitted_to_worker_ns: int | None
+    pending_actor_task_args_fetch_ns: int | None
+    pending_actor_task_ordering_or_concurrency_ns: int | None
+    getting_and_pinning_args_ns: int | None
+    running_ns: int | None
+    running_in_ray_get_ns: int | None
+    running_in_ray_wait_ns: int | None
+    finished_ns: int | None
+    failed_ns: int | None
+
+    # From its spans, and so by its worker's clock: the user's function alone, and the whole run.
+    execute_start_ns: int | None
+    execute_end_ns: int | None
+    worker_start_ns: int | None
+    worker_end_ns: int | None
+    span_traceback: str | None
+
+    # The first three are JSON objects.
+    required_resources: str | None
+    label_selector: str | None
+    fallback_strategy: str | None
+    runtime_env: str | None
+    call_site: str | None
+    is_detached: bool
+
+    stdout_file: str | None
+    stderr_file: str | None
+    stdout_start: int | None
+    stdout_end: int | None
+    stderr_start: int | None
+    stderr_end: int | None
 
     @property
-    def task_id(self) -> str:
-        return self.id.hex()
+    def key(self) -> tuple[str, int]:
+        return self.task_id, self.attempt_number
 
     @property
-    def job(self) -> bytes:
-        return self.id[_JOB] if is_nil(self.definition.job) else self.definition.job
-
-    @property
-    def job_id(self) -> str:
-        return self.job.hex()
-
-    @property
-    def type(self) -> str:
-        if self.definition.type:
-            return self.definition.type
-        if is_nil(self.id[_OWN]):
-            return "DRIVER_TASK" if is_nil(self.id[_ACTOR]) else "ACTOR_CREATION_TASK"
-        return "NORMAL_TASK" if is_nil(self.id[_ACTOR]) else "ACTOR_TASK"
-
-    @property
-    def func_or_class_name(self) -> str:
-        return self.definition.function
-
-    @property
-    def name(self) -> str:
-        # Export files have the custom name only in the span.
-        function = self.definition.function
-        name = self.definition.custom_name or self.span_name or function
-        if self.repr_name and name == function and self.type == "ACTOR_TASK":
-            return f"{self.repr_name}.{name.rpartition('.')[2]}"
-        return name
-
-    @property
-    def actor_id(self) -> str | None:
-        if self.type not in ("ACTOR_TASK", "ACTOR_CREATION_TASK"):
-            return None
-        return hex_id(self.definition.actor) or hex_id(self.id[_ACTOR.start :])
-
-    @property
-    def parent_task_id(self) -> str:
-        return self.definition.parent.hex()
-
-    @property
-    def placement_group_id(self) -> str | None:
-        return hex_id(self.definition.placement_group)
-
-    @property
-    def language(self) -> str:
-        return self.definition.language
-
-    @property
-    def node_id(self) -> str | None:
-        return hex_id(self.node)
-
-    @property
-    def worker_id(self) -> str | None:
-        return hex_id(self.worker)
-
-    @property
-    def worker_pid(self) -> int | None:
-        return self.pid or None
-
-    @property
-    def is_debugger_paused(self) -> None:
-        """Nothing in a replay waits for a debugger."""
-
-    @property
-    def state(self) -> str:
-        if self.inferred_end:
-            return "FAILED" if self.inferred_end[1] else "FINISHED"
-        if "FAILED" in self.times:
-            return "FAILED"
-        return "FINISHED" if "FINISHED" in self.times else max(self.times, key=_rank, default="NIL")
-
-    @property
-    def error(self) -> ErrorInfo | None:
-        if self.inferred_end:
-            return self.inferred_end[1]
-        return self.reported_error if "FAILED" in self.times else None
-
-    @property
-    def error_type(self) -> str | None:
-        return error.error_type if (error := self.error) else None
+    def times(self) -> dict[str, int]:
+        """When it reached each state that Ray reported, in the order of the states."""
+        times = ((state, getattr(self, column)) for state, column in TIME_COLUMNS.items())
+        return {state: ns for state, ns in times if ns is not None}
 
     @property
     def ended(self) -> int | None:
-        if self.inferred_end:
-            return self.inferred_end[0]
-        return self.times.get("FAILED") or self.times.get("FINISHED")
+        return self.ended_ns
 
-    def transitions(self) -> list[tuple[str, int]]:
-        end = self.inferred_end
-        times = self.times | ({self.state: end[0]} if end else {})
-        return [(state, times[state]) for state in sorted(times, key=_rank)]
+    @property
+    def log_fields(self) -> dict[str, Any]:
+        """What is known of where its output is in its worker's logs."""
+        fields = ((name, getattr(self, name)) for name in LogInfo.__struct_fields__)
+        return {name: value for name, value in fields if value is not None}
+
+    @property
+    def log(self) -> LogInfo | None:
+        return LogInfo(**fields) if (fields := self.log_fields) else None
 
     def worker_end(self) -> int | None:
-        """When its run ended, by its worker's clock."""
-        return next((span.end for span, _ in self.spans() if span.name.startswith(TASK_SPAN)), None)
-
-    def add_profile(self, profile: Profile) -> None:
-        # Most attempts have one, and a set is five times the size of a tuple. A driver has many.
-        if isinstance(self.profiles, set):
-            self.profiles.add(profile)
-        elif profile not in self.profiles:
-            grown = (*self.profiles, profile)
-            self.profiles = grown if len(grown) <= _FEW_PROFILES else set(grown)
-
-    def spans(self) -> list[tuple[TimedSpan, Component]]:
-        """Each span once, in the order in which they ended."""
-        found: dict[tuple[TimedSpan, str, bytes], Component] = {}
-        for component, packed in sorted(self.profiles):
-            for span in _SPANS.decode(packed):
-                found[span, component.type, component.id] = component
-        return [(key[0], found[key]) for key in sorted(found)]
+        return self.worker_end_ns
 
 
-def _rank(state: str) -> tuple[int, str]:
-    return _RANKS.get(state, -1), state
+class Span(NamedTuple):
+    end: int
+    start: int
+    name: str
+    extra: str  # JSON
+    # The process that reported it.
+    component_type: str
+    component_id: str
+    ip: str
+    node_id: str | None

@@ -4,13 +4,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
+from isal import isal_zlib
 
+from collector.common.text import rfc3339
 from collector.history.index.schema import Event
 from collector.history.unpacking import BrokenObject, sliced, unpacked
-from collector.history.values import BAD_JSON
+from collector.history.values import BAD_JSON, dig, objects_in, parse_time
 from collector.rayio.events.casing import to_camel
 
 _BLOCK_EVENTS = 500
+_MAX_BLANK_PIECES = 16
 _MAX_LINE_BYTES = 128 * 2**20
 _MAX_ARRAY_BYTES = 2**30
 
@@ -18,12 +21,31 @@ _MAX_ARRAY_BYTES = 2**30
 _DECODER = msgspec.json.Decoder(Event, strict=False)
 
 
-def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
-    """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop."""
-    pieces = unpacked(data)
-    first = next((piece for piece in pieces if piece.strip()), b"")
-    pieces = itertools.chain([first], pieces)
-    if first.lstrip().startswith(b"["):
+class Bookmark(msgspec.Struct, array_like=True, gc=False):
+    """The whole lines of an object that have been read, which need no reading once it has grown."""
+
+    length: int = 0
+    checksum: int = 0
+
+
+class Rewritten(Exception):
+    """The object no longer starts with the lines that were read."""
+
+
+def decode_object(data: bytes, mark: Bookmark | None = None) -> Iterator[Sequence[Event | None]]:
+    """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop.
+
+    It starts at `mark`, and moves it past each list of whole lines before it yields that list.
+    """
+    mark = mark or Bookmark()
+    pieces = _after(mark, unpacked(data))
+    opening = []
+    for piece in pieces:
+        opening.append(piece)
+        if piece.strip() or len(opening) > _MAX_BLANK_PIECES:
+            break
+    pieces = itertools.chain(opening, pieces)
+    if not mark.length and opening and opening[-1].lstrip().startswith(b"["):
         whole = _joined(pieces)
         try:
             items = msgspec.json.decode(whole, type=list[msgspec.Raw])
@@ -37,7 +59,20 @@ def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
                 yield [_decode(item) for item in items[start : start + _BLOCK_EVENTS]]
             return
     for block in _whole_lines(pieces):
+        if block.endswith(b"\n"):
+            mark.length += len(block)
+            mark.checksum = isal_zlib.crc32(block, mark.checksum)
         yield _decode_lines(block)
+
+
+def _after(mark: Bookmark, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    left, checksum, rest = mark.length, 0, b""
+    while left and (piece := next(pieces, None)) is not None:
+        checksum, rest = isal_zlib.crc32(piece[:left], checksum), piece[left:]
+        left = max(0, left - len(piece))
+    if left or checksum != mark.checksum:
+        raise Rewritten
+    return itertools.chain([rest], pieces)
 
 
 def _decode_lines(block: bytes) -> Sequence[Event | None]:
@@ -52,10 +87,13 @@ def _decode(line: bytes | msgspec.Raw) -> Event | None:
         return _DECODER.decode(line)
     except BAD_JSON:
         pass
-    # KubeRay stores the snake_case that Ray can be told to send.
     try:
-        return msgspec.convert(to_camel(msgspec.json.decode(line)), Event, strict=False)
-    except BAD_JSON:
+        # KubeRay stores the snake_case that Ray can be told to send.
+        event = to_camel(msgspec.json.decode(line))
+        for step in objects_in(dig(event, "taskLifecycleEvent", "stateTransitions")):
+            step["timestamp"] = rfc3339(parse_time(str(step.get("timestamp"))))
+        return msgspec.convert(event, Event, strict=False)
+    except (*BAD_JSON, ValueError):
         return None
 
 
@@ -73,7 +111,7 @@ def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     for piece in pieces:
         lines, newline, rest = piece.rpartition(b"\n")
         if newline:
-            yield b"".join((unfinished, lines))
+            yield b"".join((unfinished, lines, newline))
             unfinished.clear()
         unfinished += rest
         if len(unfinished) > _MAX_LINE_BYTES:

@@ -1,21 +1,24 @@
-"""All that a session's events say. Their order and their repeats make no difference."""
+"""All that a session's events say. Their order and their repeats make no difference.
+
+Tasks can be millions, and are queried from the index. All else is few enough to be objects.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from collector.history.index import schema
-from collector.history.index.attempt import UNDEFINED, Attempt
-from collector.history.index.tasks import Tasks
-from collector.history.values import json_object, parse_time
+from collector.history.index.tasks import End, Tasks
+from collector.history.values import is_nil, parse_time
 
 Defined = TypeVar("Defined", bound=schema.Message)
 Step = TypeVar("Step", bound=schema.Transition)
 
 # Settles the order of transitions that share a timestamp.
 _FINAL_STATES = ("DEAD", "FINISHED", "SUCCEEDED", "FAILED", "STOPPED")
+_LAST_NS = 2**63 - 1  # that the index can hold
 _EXIT_TYPES = (
     "SYSTEM_ERROR",
     "INTENDED_SYSTEM_EXIT",
@@ -59,9 +62,25 @@ SubmissionLife = Life[schema.SubmissionDefinition, schema.SubmissionTransition]
 WorkerLife = Life[schema.WorkerDefinition, schema.WorkerTransition]
 
 
+class PlatformEvent(NamedTuple):
+    """A Kubernetes event."""
+
+    ns: int
+    severity: str
+    node_id: bytes  # of the node that passed it on, which is not the node that it is about
+    object_kind: str
+    object_name: str
+    reason: str
+    message: str
+    component: str
+    custom_fields: dict[str, str]
+
+
 class History:
+    # The loader sets this, and replaces it as the session grows. Each one stays as it is.
+    tasks: Tasks
+
     def __init__(self) -> None:
-        self.tasks = Tasks()
         self.actors: dict[bytes, ActorLife] = defaultdict(Life)
         self.nodes: dict[bytes, NodeLife] = defaultdict(Life)
         # The deaths that a collector saw, which count only where Ray reported none.
@@ -69,24 +88,21 @@ class History:
         self.drivers: dict[bytes, DriverLife] = defaultdict(Life)
         self.submissions: dict[str, SubmissionLife] = defaultdict(Life)
         self.workers: dict[bytes, WorkerLife] = defaultdict(Life)
-        # These two are replaced by `settle` and never changed, so a thread may walk them.
-        self.attempts: list[Attempt] = []
-        self.jobs_with_tasks: set[bytes] = set()
+        self.worker_jobs: dict[bytes, bytes] = {}
+        self._platform: dict[tuple[int, bytes], PlatformEvent] = {}
 
     def __len__(self) -> int:
-        return len(self.tasks) + len(self.actors) + len(self.workers)
+        """About how many things it holds in memory."""
+        return len(self.actors) + len(self.workers) + len(self.drivers) + len(self._platform)
+
+    @property
+    def platform_events(self) -> list[PlatformEvent]:
+        """Oldest first."""
+        return [self._platform[key] for key in sorted(self._platform)]
 
     def add(self, event: schema.Event) -> None:
-        """Raises `ValueError` for a bad timestamp. Types that replay doesn't know are ignored."""
-        if lifecycle := event.task_lifecycle_event:
-            self.tasks.advance(lifecycle)
-        elif profile := event.task_profile_events:
-            self.tasks.profile(profile, event.node_id)
-        elif task := event.task_definition_event:
-            self.tasks.define(task, "NORMAL_TASK")
-        elif task := event.actor_task_definition_event:
-            self.tasks.define(task, "ACTOR_TASK")
-        elif actor := event.actor_definition_event:
+        """Raises `ValueError` for a bad timestamp. Ignores tasks, and types it does not know."""
+        if actor := event.actor_definition_event:
             self.actors[actor.actor_id].define(actor)
         elif acted := event.actor_lifecycle_event:
             self.actors[acted.actor_id].advance(acted.state_transitions)
@@ -94,6 +110,10 @@ class History:
             self.workers[worker.worker_id].define(worker)
         elif worked := event.worker_lifecycle_event:
             self.workers[worked.worker_id].advance(worked.state_transitions)
+            if not is_nil(job := worked.job_id):
+                self.worker_jobs[worked.worker_id] = max(
+                    job, self.worker_jobs.get(worked.worker_id, job)
+                )
         elif node := event.node_definition_event:
             if node.start_timestamp:
                 parse_time(node.start_timestamp)
@@ -109,60 +129,45 @@ class History:
             self.submissions[submission.submission_id].define(submission)
         elif ran := event.submission_job_lifecycle_event:
             self.submissions[ran.submission_id].advance(ran.state_transitions)
+        elif news := event.platform_event:
+            ns = parse_time(event.timestamp)
+            self._platform[ns, _canonical(news)] = PlatformEvent(
+                ns,
+                event.severity,
+                event.node_id,
+                news.object_kind,
+                news.object_name,
+                news.reason,
+                news.message,
+                news.source.component,
+                news.custom_fields,
+            )
 
-    def settle(self) -> None:
-        """Draw the conclusions that need every event. Call it after adding some."""
-        attempts = self.tasks.in_order()
-        workers = {key: end for key, life in self.workers.items() if (end := _death(key, life))}
-        jobs = {key: end for key, life in self.drivers.items() if (end := _exit(key, life))}
-        for attempt in attempts:
-            attempt.inferred_end = None
-            if attempt.ended is None and attempt.definition is UNDEFINED:
-                attempt.inferred_end = _as_its_worker_saw_it(attempt)
-            # Ray's GCS fails such attempts itself, and sends no event about it.
-            if attempt.ended is None:
-                job = None if self._outlives_its_job(attempt) else jobs.get(attempt.job)
-                attempt.inferred_end = workers.get(attempt.worker) or job
-        self.attempts = attempts
-        self.jobs_with_tasks = {attempt.job for attempt in attempts}
-
-    def _outlives_its_job(self, attempt: Attempt) -> bool:
-        actor = self.actors.get(bytes.fromhex(attempt.actor_id or ""))
-        return attempt.definition.is_detached or bool(
-            actor and actor.definition and actor.definition.is_detached
-        )
-
-
-def _as_its_worker_saw_it(attempt: Attempt) -> tuple[int, schema.ErrorInfo | None] | None:
-    """Only a task's owner reports its end, and a driver started without Ray's flags sends none."""
-    end = attempt.worker_end()
-    if end is None:
-        return None
-    extras = (
-        json_object(span.extra) for span, _ in attempt.spans() if span.name.startswith("task:")
-    )
-    trace = next((str(extra["traceback"]) for extra in extras if "traceback" in extra), None)
-    return end, schema.ErrorInfo(trace, "TASK_EXECUTION_EXCEPTION") if trace else None
+    def ends(self) -> Iterator[End]:
+        """What decides about the attempts whose end nobody reported."""
+        for worker, life in self.workers.items():
+            if dead := life.first("DEAD"):
+                yield _death(worker.hex(), *dead)
+        for job, driver in self.drivers.items():
+            if finished := driver.first("FINISHED"):
+                message = (
+                    f"Job finishes ({job.hex()}) as driver exits. "
+                    "Marking all non-terminal tasks as failed."
+                )
+                yield End("job", job.hex(), min(finished[0], _LAST_NS), message)
+        for key, actor in self.actors.items():
+            if actor.definition and actor.definition.is_detached:
+                yield End("detached", key.hex())
 
 
-def _death(worker: bytes, life: WorkerLife) -> tuple[int, schema.ErrorInfo] | None:
-    if not (dead := life.first("DEAD")):
-        return None
-    ns, step = dead
+def _death(worker: str, ns: int, step: schema.WorkerTransition) -> End:
     cause = step.death_info
     number = _EXIT_TYPES.index(cause.exit_type) if cause.exit_type in _EXIT_TYPES else None
-    return step.end_time_ms * 10**6 or ns, schema.ErrorInfo(
-        f"Worker running the task ({worker.hex()}) died with exit_type: "
+    message = (
+        f"Worker running the task ({worker}) died with exit_type: "
         f"{cause.exit_type if number is None else number} with error_message: {cause.exit_detail}"
     )
-
-
-def _exit(job: bytes, life: DriverLife) -> tuple[int, schema.ErrorInfo] | None:
-    if not (finished := life.first("FINISHED")):
-        return None
-    return finished[0], schema.ErrorInfo(
-        f"Job finishes ({job.hex()}) as driver exits. Marking all non-terminal tasks as failed."
-    )
+    return End("worker", worker, min(step.end_time_ms * 10**6 or ns, _LAST_NS), message)
 
 
 def _canonical(message: schema.Message) -> bytes:

@@ -1,13 +1,17 @@
-"""Reads a session's event objects into its history."""
+"""Brings a session's index up to date with its stored events."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from pathlib import Path
 
 from collector.format import layout
 from collector.history import fetching
-from collector.history.index.decoding import decode_object
+from collector.history.index import database, saved
+from collector.history.index.decoding import Rewritten, decode_object
 from collector.history.index.history import History
+from collector.history.index.saved import Index
+from collector.history.index.tasks import Tasks
+from collector.history.index.update import Update
 from collector.history.problems import Problems
 from collector.history.progress import Progress
 from collector.history.unpacking import BrokenObject
@@ -15,39 +19,109 @@ from collector.stores.base import Entry, NotFound, Store, StoreError
 
 # After this many failures in a row it is the store that is broken, and not some objects.
 _MAX_FAILURES = 20
+# The time that merging takes, as a share of the time that reading took.
+_MERGE_SHARE = 0.2
 
 
 class Loader:
-    """Each `load` reads only what is new or has grown; reading an event twice does no harm."""
+    """Each `load` reads only the objects that are new or have grown, also after a restart."""
 
-    def __init__(self, store: Store, keys: layout.SessionKeys, problems: Problems) -> None:
-        self.history = History()
+    def __init__(
+        self, store: Store, keys: layout.SessionKeys, problems: Problems, slots: asyncio.Semaphore
+    ) -> None:
         self.progress: Progress | None = None
         self._store = store
         self._keys = keys
         self._problems = problems
-        self._done: dict[str, Entry] = {}
-        self._settled = True
+        self._slots = slots
+        self._folder = saved.folder_of(store.location, keys.prefix)
+        self._index = Index()
+        self._history = History()
 
-    async def load(self, nodes: Iterable[str]) -> History:
-        streams = (layout.NODE_EVENTS, layout.JOB_EVENTS)
-        prefixes = [self._keys.folder(node, stream) for node in nodes for stream in streams]
-        listings = await fetching.gathered(prefixes, lambda at: fetching.listed(self._store, at))
-        entries = [each for found in listings for each in found if layout.is_segment(each.key)]
-        due = [entry for entry in entries if self._done.get(entry.key) != entry]
+    @property
+    def weight(self) -> int:
+        """About how many things it holds in memory."""
+        return len(self._history) + len(self._index.objects) // 4
+
+    @property
+    def is_intact(self) -> bool:
+        return self._index.is_intact
+
+    async def load(self, entries: list[Entry]) -> History:
+        with database.failures():
+            if not (self._index.parts and self.is_intact):
+                await self._restore()
+            try:
+                await self._update(entries)
+            except Rewritten:
+                # The stored events are the truth, and folded ones cannot be taken out again.
+                self._start_over()
+                await self._update(entries)
+        return self._history
+
+    def _start_over(self) -> None:
+        for key in self._index.objects:
+            self._problems.report(key)
+        self._index, self._history = Index(), History()
+
+    async def _restore(self) -> None:
+        self._start_over()
+        index = await saved.restore(self._folder)
+        if not (index.parts and index.lives):
+            return
         try:
-            with Progress(f"reading {self._keys.name}") as self.progress:
-                self.progress.expect(sum(entry.size for entry in due))
-                await self._read(due, min(_MAX_FAILURES, len(entries)), self.progress)
+            for events in decode_object(Path(index.lives.path).read_bytes()):
+                for event in filter(None, events):
+                    self._history.add(event)
+                await asyncio.sleep(0)
+        except BrokenObject:
+            self._start_over()
+        else:
+            await self._adopt(index, list(index.objects))
+
+    async def _update(self, entries: list[Entry]) -> None:
+        known = self._index.objects
+        if known.keys() - {entry.key for entry in entries}:
+            raise Rewritten
+        due = [
+            entry
+            for entry in entries
+            if not (old := known.get(entry.key))
+            or (old.size, old.modified) != (entry.size, entry.modified)
+        ]
+        if self._index.parts and not due:
+            return
+        size, update = sum(entry.size for entry in due), Update(self._index, self._history)
+        try:
+            with Progress(f"reading {self._keys.name}") as progress:
+                self.progress = progress
+                progress.expect(int(size * (1 + _MERGE_SHARE)))
+                async with self._slots:
+                    read = await self._read(due, update, min(_MAX_FAILURES, len(entries)), progress)
+                    index = await update.finish(
+                        lambda share: progress.advance(int(size * _MERGE_SHARE * share))
+                    )
+                await self._adopt(index, read)
+                await asyncio.to_thread(saved.save, self._folder, index)
         finally:
             self.progress = None
-        if not self._settled:
-            await asyncio.to_thread(self.history.settle)
-            self._settled = True
-        return self.history
+            update.cancel()
 
-    async def _read(self, entries: list[Entry], max_failures: int, progress: Progress) -> None:
-        failures = 0
+    async def _adopt(self, index: Index, read: list[str]) -> None:
+        assert index.parts
+        ends = await asyncio.to_thread(list, self._history.ends())
+        self._history.tasks = await Tasks.open(index.parts, ends)
+        self._index = index
+        for key in read:
+            found = index.objects[key]
+            bad_lines = found.bad_lines + found.bad_tail
+            self._problems.report(key, bad_lines=bad_lines, broken=found.broken)
+
+    async def _read(
+        self, entries: list[Entry], update: Update, max_failures: int, progress: Progress
+    ) -> list[str]:
+        """Returns the keys that could be read. The others are tried again by the next load."""
+        read, failures = [], 0
         fetches = fetching.in_order(entries, self._fetch, lambda entry: entry.size)
         async with contextlib.aclosing(fetches):
             async for entry, content in fetches:
@@ -58,9 +132,10 @@ class Loader:
                         raise content
                 else:
                     failures = 0
-                    await self._fold(entry.key, content)
-                    self._done[entry.key] = entry
+                    await update.add(entry, content)
+                    read.append(entry.key)
                 progress.advance(entry.size)
+        return read
 
     async def _fetch(self, entry: Entry) -> tuple[Entry, bytes | StoreError]:
         try:
@@ -68,21 +143,3 @@ class Loader:
             return entry, await fetching.read(self._store, entry.key)
         except StoreError as error:
             return entry, error
-
-    async def _fold(self, key: str, content: bytes) -> None:
-        self._settled = False
-        bad_lines, broken = 0, ""
-        try:
-            for events in decode_object(content):
-                for event in events:
-                    if event is None:
-                        bad_lines += 1
-                        continue
-                    try:
-                        self.history.add(event)
-                    except ValueError:
-                        bad_lines += 1
-                await asyncio.sleep(0)
-        except BrokenObject as error:
-            broken = str(error)
-        self._problems.report(key, bad_lines=bad_lines, broken=broken)

@@ -7,6 +7,10 @@ import msgspec
 Id = Annotated[bytes, msgspec.Meta(min_length=1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 AttemptNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+# DuckDB reads this form of a time. `decoding` rewrites the others that RFC 3339 allows.
+_DAY = r"(?:19[7-9]|2[01][0-9])[0-9]-(?:0[1-9]|1[0-2])-[0-3][0-9]"
+UtcTime = Annotated[str, msgspec.Meta(pattern=rf"^{_DAY}T[0-9:]{{8}}(?:\.[0-9]{{1,9}})?Z$")]
 Resources = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e30)]]
 
 
@@ -19,13 +23,13 @@ class Function(Message, frozen=True):
     function_name: str = ""
 
 
-class FunctionDescriptor(Message, frozen=True):
+class FunctionDescriptor(Message, frozen=True, omit_defaults=True):
     python_function_descriptor: Function | None = None
     java_function_descriptor: Function | None = None
     cpp_function_descriptor: Function | None = None
 
 
-class TaskDefinition(Message, frozen=True):
+class TaskDefinition(Message, frozen=True, omit_defaults=True):
     """Serves plain tasks and actor tasks, which name two fields differently."""
 
     task_id: Id
@@ -53,28 +57,33 @@ class Transition(Message, frozen=True):
     state: str = ""
 
 
-class ErrorInfo(Message, frozen=True, order=True):
+class ErrorInfo(Message, frozen=True):
     error_message: str = ""
     error_type: str = "WORKER_DIED"
 
 
-class LogInfo(Message, frozen=True):
+class LogInfo(Message, frozen=True, omit_defaults=True):
     stdout_file: str = ""
     stderr_file: str = ""
-    stdout_start: int = -1
-    stdout_end: int = -1
-    stderr_start: int = -1
-    stderr_end: int = -1
+    stdout_start: Integer = -1
+    stdout_end: Integer = -1
+    stderr_start: Integer = -1
+    stderr_end: Integer = -1
 
 
-class TaskLifecycle(Message, frozen=True):
+class TaskTransition(Message, frozen=True):
+    timestamp: UtcTime
+    state: str = ""
+
+
+class TaskLifecycle(Message, frozen=True, omit_defaults=True):
     task_id: Id
     task_attempt: AttemptNumber = 0
-    state_transitions: tuple[Transition, ...] = ()
+    state_transitions: list[TaskTransition] = []
     ray_error_info: ErrorInfo | None = None
     node_id: bytes = b""
     worker_id: bytes = b""
-    worker_pid: int = 0
+    worker_pid: Integer = 0
     actor_repr_name: str = ""
     task_log_info: LogInfo | None = None
 
@@ -235,7 +244,7 @@ class Platform(Message, frozen=True):
     custom_fields: dict[str, str] = {}
 
 
-class Event(Message, frozen=True):
+class Event(Message, frozen=True, omit_defaults=True):
     event_type: str
     source_type: str = ""
     timestamp: str = ""

@@ -1,136 +1,183 @@
-"""Folds task events into attempts.
+"""Questions about a session's tasks, as SQL on the table `attempts`. `Attempt` has its columns."""
 
-Every merge is a union or a maximum, so neither order nor repeats change the result.
-"""
-
+import contextlib
+import functools
 from collections import defaultdict
-from collections.abc import Hashable
-from operator import attrgetter
-from sys import intern
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, Sequence
+from typing import Self
 
 import msgspec
 
-from collector.history.index import schema
-from collector.history.index.attempt import TASK_SPAN, UNDEFINED, Attempt, Component, Definition
-from collector.history.values import parse_time
+from collector.history.index import cache, database, folding
+from collector.history.index.attempt import Attempt, Span
+from collector.history.index.database import Connection, Parameters, Row, parquet
+from collector.history.index.parts import Parts
+from collector.history.index.staging import Lines
 
-Shared = TypeVar("Shared", bound=Hashable)
+Key = tuple[str, int]
+
+ORDER = "task_id, attempt_number DESC"
+# A task that submits others has a span for each of them.
+MAX_SPANS = 10_000
+_PAGE_ROWS = 2500
+_SPANS = msgspec.json.Decoder(list[tuple[int, int, str, str]])
+
+_DEFAULTS = {
+    "func_or_class_name": "coalesce(func_or_class_name, '')",
+    "language": "coalesce(defined_language, 'PYTHON')",
+    "is_detached": "coalesce(defined_detached, false)",
+}
+# Ray's GCS fails an attempt when its worker dies or its job ends, and sends no event about that.
+_INFERRED = {
+    "ended_ns": "coalesce(worker.ns, job.ns)",
+    "end_source": "coalesce(worker.kind, job.kind)",
+    "state": "if(coalesce(worker.ns, job.ns) IS NULL, state, 'FAILED')",
+    "error_type": "if(coalesce(worker.ns, job.ns) IS NULL, NULL, 'WORKER_DIED')",
+    "error_message": "coalesce(worker.message, job.message)",
+}
+_ATTEMPTS = """
+    SELECT {ended} FROM ({rows}) WHERE is_listed AND ended_ns IS NOT NULL
+    UNION ALL
+    SELECT {inferred} FROM ({rows})
+    LEFT JOIN {ends} worker ON worker.kind = 'worker' AND worker.id = worker_id
+    LEFT JOIN {ends} actor ON actor.kind = 'detached' AND actor.id = actor_id
+    LEFT JOIN {ends} job ON job.kind = 'job'
+        AND job.id = if(defined_detached OR actor.id IS NOT NULL, NULL, job_id)
+    WHERE is_listed AND ended_ns IS NULL"""
+_PAGES = f"""
+    SELECT min(task_id), max(task_id), arg_min(attempt_number, place), count(*) FROM (
+        SELECT *, row_number() OVER (ORDER BY {ORDER}) - 1 AS place FROM (
+            SELECT task_id, attempt_number FROM attempts WHERE {{where}} {{cut}}))
+    WHERE place >= {{skip}} GROUP BY (place - {{skip}}) // {_PAGE_ROWS} ORDER BY min(place)"""
+
+
+class End(msgspec.Struct):
+    """The death of a "worker", the end of a "job", or a "detached" actor that outlives it."""
+
+    kind: str
+    id: str
+    ns: int | None = None
+    message: str | None = None
 
 
 class Tasks:
-    def __init__(self) -> None:
-        # By attempt number, and then by task id.
-        self._attempts: defaultdict[int, dict[bytes, Attempt]] = defaultdict(dict)
-        self._shared: dict[Any, Any] = {}
+    """One version of the index. Its files last as long as this object.
 
-    def __len__(self) -> int:
-        return sum(map(len, self._attempts.values()))
+    Values that come from a user belong in `parameters`, and in the SQL as `$name`.
+    """
 
-    def find(self, task_id: bytes, number: int) -> Attempt | None:
-        return self._attempts.get(number, {}).get(task_id)
+    def __init__(self, parts: Parts, ends: cache.File) -> None:
+        self._parts = parts
+        self._ends = ends
 
-    def in_order(self) -> list[Attempt]:
-        """By task id, latest attempt first."""
-        numbers = sorted(self._attempts, reverse=True)
-        attempts = [each for number in numbers for each in self._attempts[number].values()]
-        attempts.sort(key=attrgetter("id"))
-        return [each for each in attempts if each.definition is not UNDEFINED or _is_real(each)]
+    @classmethod
+    async def open(cls, parts: Parts, ends: Sequence[End]) -> Self:
+        def write(connection: Connection) -> cache.File:
+            lines = Lines()
+            for end in ends:
+                lines.add([end])
+            lines.flush()
+            columns = {"kind": "VARCHAR", "id": "VARCHAR", "ns": "BIGINT", "message": "VARCHAR"}
+            return database.write_parquet(connection, f"FROM {folding.read(lines, columns)}")
 
-    def define(self, event: schema.TaskDefinition, default_type: str) -> None:
-        function = _function_name(event.task_func or event.actor_func)
-        name = event.task_name or event.actor_task_name
-        fallback = event.fallback_strategy
-        definition = Definition(
-            custom_name="" if name == function else name,
-            function=function,
-            type=event.task_type or default_type,
-            language=event.language,
-            job=event.job_id,
-            actor=event.actor_id,
-            parent=event.parent_task_id,
-            placement_group=event.placement_group_id,
-            resources=tuple(sorted(event.required_resources.items())),
-            runtime_env=self._share(event.serialized_runtime_env),
-            call_site=event.call_site,
-            label_selector=tuple(sorted(event.label_selector.items())),
-            fallback_strategy=msgspec.json.encode(fallback, order="sorted") if fallback else b"",
-            is_detached=event.is_detached_actor,
+        return cls(parts, await database.run(write))
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that `relation` reads."""
+        return [self._ends.path, *(part.attempts.path for part in self._parts)]
+
+    @functools.cached_property
+    def relation(self) -> str:
+        """The SELECT behind `attempts`, which works in any connection."""
+        rows = f"FROM {parquet(part.attempts for part in self._parts.slices)}"
+        if self._parts.recent:
+            recent = parquet([self._parts.recent.attempts])
+            rows += f" ANTI JOIN {recent} USING (task_id, attempt_number) UNION ALL FROM {recent}"
+        return _ATTEMPTS.format(
+            ended=_columns(_DEFAULTS),
+            inferred=_columns(_DEFAULTS | _INFERRED),
+            rows=rows,
+            ends=parquet([self._ends]),
         )
-        attempt = self._attempt(event.task_id, event.task_attempt)
-        if attempt.definition is UNDEFINED or definition > attempt.definition:
-            attempt.definition = self._share(definition)
 
-    def advance(self, event: schema.TaskLifecycle) -> None:
-        reached = [(each.state, parse_time(each.timestamp)) for each in event.state_transitions]
-        attempt = self._attempt(event.task_id, event.task_attempt)
-        for state, ns in reached:
-            if state and ns > attempt.times.get(state, -1):
-                attempt.times[intern(state)] = ns
-        if event.node_id > attempt.node and event.node_id.strip(b"\xff"):
-            attempt.node = self._share(event.node_id)
-        if event.worker_id > attempt.worker and event.worker_id.strip(b"\xff"):
-            attempt.worker = self._share(event.worker_id)
-        if event.worker_pid > attempt.pid:
-            attempt.pid = event.worker_pid
-        if event.actor_repr_name > attempt.repr_name:
-            attempt.repr_name = self._share(event.actor_repr_name)
-        if error := event.ray_error_info:
-            attempt.reported_error = self._share(max(error, attempt.reported_error or error))
-        if log := event.task_log_info:
-            # The start and the end of a task's output come in different events.
-            if attempt.log:
-                log = schema.LogInfo(*map(max, _fields(log), _fields(attempt.log)))
-            attempt.log = msgspec.structs.replace(
-                log,
-                stdout_file=self._share(log.stdout_file),
-                stderr_file=self._share(log.stderr_file),
+    async def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        def work(connection: Connection) -> list[Row]:
+            connection.execute(f"CREATE TEMP VIEW attempts AS {self.relation}")
+            return connection.execute(sql, parameters).fetchall()
+
+        return await database.run(work)
+
+    async def select(
+        self,
+        where: str,
+        parameters: Parameters | None = None,
+        *,
+        order: str = ORDER,
+        limit: int = 1000,
+    ) -> list[Attempt]:
+        sql = f"FROM attempts WHERE {where} ORDER BY {order}, {ORDER} LIMIT {limit:d}"
+        return [Attempt(*row) for row in await self.query(sql, parameters)]
+
+    async def find(self, task_id: str, attempt_number: int) -> Attempt | None:
+        task_id = task_id.lower()
+        found = await self._within(task_id, task_id).select("task_id = $id", {"id": task_id})
+        return next((each for each in found if each.attempt_number == attempt_number), None)
+
+    async def pages(
+        self, where: str, parameters: Parameters, *, skip: int = 0, limit: int | None = None
+    ) -> AsyncGenerator[list[Attempt], None]:
+        """Any number of attempts, a few at a time: by task id, and the latest attempt first."""
+        # Only keys are sorted. The wide rows of a page then come from a short range of one file.
+        cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
+        sql = _PAGES.format(where=where, cut=cut, skip=int(skip))
+        for first, last, number, count in await self.query(sql, parameters):
+            yield await self._within(first, last).select(
+                f"""({where}) AND task_id BETWEEN $first AND $last
+                AND (task_id != $first OR attempt_number <= $number)""",
+                {**parameters, "first": first, "last": last, "number": number},
+                limit=count,
             )
 
-    def profile(self, event: schema.TaskProfile, emitter: bytes) -> None:
-        profile = event.profile_events
-        attempt = self._attempt(event.task_id, event.attempt_number)
-        spans = []
-        for span in profile.events:
-            spans.append((span.end_time, span.start_time, span.event_name, span.extra_data))
-            if span.event_name.startswith(TASK_SPAN):
-                name = span.event_name.removeprefix(TASK_SPAN)
-                attempt.span_name = self._share(max(name, attempt.span_name))
-        component = Component(
-            profile.component_type, profile.component_id, profile.node_ip_address, emitter
-        )
-        attempt.add_profile((self._share(component), msgspec.msgpack.encode(spans)))
+    async def spans(self, attempts: Sequence[Attempt]) -> dict[Key, list[Span]]:
+        """Up to `MAX_SPANS` for each attempt that has any, in the order in which they ended."""
+        found: dict[Key, list[Span]] = defaultdict(list)
+        async with contextlib.aclosing(self.all_spans(attempts)) as batches:
+            async for batch in batches:
+                for key, span in batch:
+                    if len(spans := found[key]) < MAX_SPANS:
+                        spans.append(span)
+        return {key: sorted(spans, key=lambda span: span[:6]) for key, spans in found.items()}
 
-    def _attempt(self, task_id: bytes, number: int) -> Attempt:
-        attempt = self._attempts[number].get(task_id)
-        if attempt is None:
-            attempt = self._attempts[number][task_id] = Attempt(task_id, number)
-        return attempt
+    async def all_spans(
+        self, attempts: Sequence[Attempt]
+    ) -> AsyncGenerator[list[tuple[Key, Span]], None]:
+        """Each span of the attempts once, a few at a time."""
+        if not (wanted := {attempt.key for attempt in attempts}):
+            return
+        ids = sorted({attempt.task_id for attempt in attempts})
+        files = parquet(part.profiles for part in self._parts.within(ids[0], ids[-1]))
+        sql = f"""
+            SELECT task_id, attempt_number, spans, component_type, component_id, ip, node_id
+            FROM {files} WHERE task_id BETWEEN $first AND $last
+                AND task_id IN (SELECT unnest(string_split($ids, ',')))
+            ORDER BY {ORDER}, spans, component_type, component_id, ip, node_id"""
+        values = {"first": ids[0], "last": ids[-1], "ids": ",".join(ids)}
+        key, seen = ("", 0), set[int]()
+        async for rows in database.stream(lambda connection: connection.execute(sql, values)):
+            batch = []
+            for task_id, number, packed, kind, process, ip, node in rows:
+                if key != (task_id, number):
+                    key, seen = (task_id, number), set()
+                for span in _SPANS.decode(packed) if key in wanted else ():
+                    if (digest := hash((span, kind, process))) not in seen:
+                        seen.add(digest)
+                        batch.append((key, Span(*span, kind, process, ip, node)))
+            yield batch
 
-    def _share(self, value: Shared) -> Shared:
-        """One copy of each value that many attempts have in common."""
-        shared: Shared = self._shared.setdefault(value, value)
-        return shared
+    def _within(self, first: str, last: str) -> "Tasks":
+        return Tasks(self._parts.within(first, last), self._ends)
 
 
-_fields = msgspec.structs.astuple
-
-
-def _is_real(attempt: Attempt) -> bool:
-    """Whether an attempt without a definition has lost it, and is not one that Ray never lists.
-
-    Threads that are no tasks have spans only. A restarted actor's `__init__` never gets an end.
-    """
-    return bool(attempt.times) and attempt.type != "ACTOR_CREATION_TASK"
-
-
-def _function_name(descriptor: schema.FunctionDescriptor | None) -> str:
-    if descriptor is None:
-        return ""
-    if python := descriptor.python_function_descriptor:
-        owner, name = python.class_name.rpartition(".")[2], python.function_name.rpartition(".")[2]
-    elif other := descriptor.java_function_descriptor or descriptor.cpp_function_descriptor:
-        owner, name = other.class_name, other.function_name
-    else:
-        return ""
-    return f"{owner}.{name}" if owner else name
+def _columns(computed: dict[str, str]) -> str:
+    return ", ".join(f"{computed.get(name, name)} AS {name}" for name in Attempt.__struct_fields__)

@@ -1,35 +1,33 @@
 """Logical resources: what was in use on each node, and how Ray writes that."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from collector.history.actors import Actor
-from collector.history.index.attempt import Attempt
+from collector.history.index.tasks import Tasks
 from collector.history.nodes import Node
+from collector.history.values import json_object
 
 Amounts = dict[str, float]
 
 _HIDDEN = re.compile(r"(^|\s)(node|accelerator_type):")
 # In a placement group, `CPU` is asked for as `CPU_group_<id>` and `CPU_group_<bundle>_<id>`.
 _IN_GROUP = re.compile(r"(.+?)_group_(\d+_)?[0-9a-f]{36}")
+_LAST_NS = 2**63 - 1
+_RUNNING = """
+    SELECT coalesce(node_id, ''), required_resources, count(*) FROM attempts
+    WHERE type = 'NORMAL_TASK' AND running_ns <= $at AND (ended_ns IS NULL OR ended_ns > $at)
+    GROUP BY ALL ORDER BY ALL"""
 _UNITS = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
 
-def in_use(
-    attempts: Sequence[Attempt], actors: Sequence[Actor], at: int | None
-) -> dict[str, Amounts]:
+async def in_use(tasks: Tasks, actors: Sequence[Actor], at: int | None) -> dict[str, Amounts]:
     """For each node, what its running tasks and living actors had asked for."""
-    moment = math.inf if at is None else at
+    moment = _LAST_NS if at is None else min(at, _LAST_NS)
     used: dict[str, Amounts] = defaultdict(lambda: defaultdict(float))
-    for attempt in attempts:
-        ended = attempt.ended
-        if ended is not None and ended <= moment:
-            continue
-        started = attempt.times.get("RUNNING")
-        if started is not None and started <= moment and attempt.type == "NORMAL_TASK":
-            _add(used[attempt.node.hex()], attempt.definition.resources)
+    for node, resources, count in await tasks.query(_RUNNING, {"at": moment}):
+        _add(used[node], ((name, each * count) for name, each in json_object(resources).items()))
     for actor in actors:
         if actor.last.state == "ALIVE":
             _add(used[actor.place.node_id.hex()], actor.definition.required_resources.items())

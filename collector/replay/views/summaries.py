@@ -1,18 +1,23 @@
 """Counts of task attempts, by name and by lineage."""
 
-import heapq
+import asyncio
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from collector.history.index.attempt import Attempt
+from collector.history.index.attempt import TIME_COLUMNS
+from collector.history.index.tasks import ORDER, Tasks
+from collector.history.tables import listing
 from collector.history.values import Json
-from collector.replay.views.tasks import milliseconds
+from collector.replay.views.tasks import Selection, count, milliseconds
 
 # The tree has an entry for each task, and a browser asks for it every few seconds.
 MAX_LINEAGE = 10_000
+# Some programs give each task a name of its own.
+MAX_NAMES = 10_000
 _MAX_DEPTH = 60
 _RUNNING = ("RUNNING", "RUNNING_IN_RAY_GET", "RUNNING_IN_RAY_WAIT")
 _WAITING = (
@@ -33,23 +38,57 @@ class Branch(msgspec.Struct):
     link: dict[str, str] | None = None
 
 
-def by_name(attempts: Sequence[Attempt]) -> Json:
+class _Task(NamedTuple):
+    """The columns of an attempt that the tree needs."""
+
+    task_id: str
+    attempt_number: int
+    name: str
+    func_or_class_name: str
+    type: str
+    state: str
+    actor_id: str | None
+    parent_task_id: str | None
+    pending_args_avail_ns: int | None
+
+
+async def by_name(tasks: Tasks, chosen: Selection) -> Json:
+    counts = (
+        f"SELECT name, type, state, count(*) AS n FROM attempts WHERE {chosen.where} GROUP BY ALL"
+    )
+    sql = f"""
+        WITH counts AS MATERIALIZED ({counts}),
+        names AS (
+            SELECT name FROM counts GROUP BY name ORDER BY sum(n) DESC, name LIMIT {MAX_NAMES})
+        SELECT if(name IN (FROM names), name, NULL), type, state, sum(n) FROM counts
+        GROUP BY ALL ORDER BY ALL"""
     groups: Json = {}
-    counts = Counter((each.name, each.type, each.state) for each in attempts)
-    for (name, kind, state), count in counts.items():
-        new = {"func_or_class_name": name, "type": kind, "state_counts": Counter()}
-        groups.setdefault(name, new)["state_counts"][state] += count
-    return _summary(attempts, groups, "func_name")
+    kinds, cut = Counter[str](), ""
+    for name, kind, state, n in await tasks.query(sql, chosen.parameters):
+        kinds[kind] += n
+        if name is None:
+            cut = f"Only the {MAX_NAMES} most common names are shown."
+        else:
+            new = {"func_or_class_name": name, "type": kind, "state_counts": Counter()}
+            groups.setdefault(name, new)["state_counts"][state] += n
+    total = kinds.total()
+    return listing(_summary(kinds, groups, "func_name"), total=total, matched=total, warning=cut)
 
 
-def earliest(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
-    """As many as a tree can show. Parents are older than their children, and so are kept."""
-    if len(attempts) <= MAX_LINEAGE:
-        return attempts
-    return heapq.nsmallest(MAX_LINEAGE, attempts, lambda each: min(each.times.values(), default=0))
+async def by_lineage(tasks: Tasks, chosen: Selection, actor_names: Mapping[str, str]) -> Json:
+    # A tree of the earliest tasks has no gaps, since parents are older than their children.
+    earliest = f"""
+        SELECT {", ".join(_Task._fields)} FROM attempts WHERE {chosen.where}
+        ORDER BY coalesce({", ".join(TIME_COLUMNS.values())}, 0), {ORDER} LIMIT {MAX_LINEAGE}"""
+    rows = await tasks.query(f"FROM ({earliest}) ORDER BY {ORDER}", chosen.parameters)
+    shown, total = [_Task(*row) for row in rows], await count(tasks, chosen)
+    tree = await asyncio.to_thread(_tree, shown, actor_names)
+    summary = _summary(Counter(task.type for task in shown), tree, "lineage")
+    cut = f"Only the first {len(shown)} tasks are shown." if len(shown) < total else ""
+    return listing(summary, total=total, matched=total, warning=cut)
 
 
-def by_lineage(attempts: Sequence[Attempt], actor_names: Mapping[str, str]) -> Json:
+def _tree(attempts: Sequence[_Task], actor_names: Mapping[str, str]) -> list[Branch]:
     branches: dict[str, Branch] = {}
     parents: dict[str, str] = {}
     for attempt in attempts:
@@ -57,9 +96,9 @@ def by_lineage(attempts: Sequence[Attempt], actor_names: Mapping[str, str]) -> J
         link = {"type": "task", "id": key}
         branch = branches.setdefault(key, Branch(attempt.name, key, attempt.type, link=link))
         branch.state_counts[attempt.state] = branch.state_counts.get(attempt.state, 0) + 1
-        if created := milliseconds(attempt.times.get("PENDING_ARGS_AVAIL")):
+        if created := milliseconds(attempt.pending_args_avail_ns):
             branch.timestamp = min(int(created), branch.timestamp or int(created))
-        parents[key] = attempt.parent_task_id
+        parents[key] = attempt.parent_task_id or ""
         if actor := attempt.actor_id:
             # An actor's tasks hang below the actor, and the actor below the task that made it.
             parents[key] = owner = f"actor:{actor}"
@@ -67,8 +106,8 @@ def by_lineage(attempts: Sequence[Attempt], actor_names: Mapping[str, str]) -> J
             link = {"type": "actor", "id": actor}
             branches.setdefault(owner, Branch(name, owner, "ACTOR", link=link))
             if attempt.type == "ACTOR_CREATION_TASK":
-                parents[owner] = attempt.parent_task_id
-    return _summary(attempts, _grouped(_plant(branches, parents)), "lineage")
+                parents[owner] = attempt.parent_task_id or ""
+    return _grouped(_plant(branches, parents))
 
 
 def _plant(branches: dict[str, Branch], parents: dict[str, str]) -> list[Branch]:
@@ -106,8 +145,8 @@ def _grouped(siblings: list[Branch]) -> list[Branch]:
 def _adopt(parent: Branch, children: list[Branch]) -> Branch:
     parent.children = children
     for child in children:
-        for state, count in child.state_counts.items():
-            parent.state_counts[state] = parent.state_counts.get(state, 0) + count
+        for state, n in child.state_counts.items():
+            parent.state_counts[state] = parent.state_counts.get(state, 0) + n
     times = (each.timestamp for each in (parent, *children) if each.timestamp)
     parent.timestamp = min(times, default=None)
     return parent
@@ -124,8 +163,7 @@ def _urgency(branch: Branch) -> tuple[float, ...]:
     )
 
 
-def _summary(attempts: Sequence[Attempt], summary: object, by: str) -> Json:
-    kinds = Counter(attempt.type for attempt in attempts)
+def _summary(kinds: Counter[str], summary: object, by: str) -> Json:
     cluster = {
         "summary": summary,
         "total_tasks": kinds["NORMAL_TASK"],

@@ -1,15 +1,16 @@
 """Task attempts as the state API lists them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
-import msgspec
-
-from collector.history.index.attempt import Attempt
-from collector.history.tables import Table
+from collector.history.index.attempt import Attempt, Span
+from collector.history.index.tasks import Tasks
+from collector.history.tables import Filter
 from collector.history.values import Json, dig, json_object, snake_keys
 
-_RETRYABLE = [
+ROWS_AT_A_TIME = 200
+_BRIEF = [
     "task_id",
     "attempt_number",
     "name",
@@ -24,13 +25,52 @@ _RETRYABLE = [
     "worker_pid",
     "error_type",
 ]
-_FILTERS = (*_RETRYABLE, "language", "placement_group_id", "is_debugger_paused")
+_FILTERS = (*_BRIEF, "language", "placement_group_id", "is_debugger_paused")
+_NUMBERS = ("attempt_number", "worker_pid")
+# The clients of KubeRay's server have names of their own for these.
+_ALIASES = {"task_type": "type", "task_name": "name"}
+_CELLS = {"parent_task_id": "coalesce(parent_task_id, '')", "is_debugger_paused": "NULL"}
 _ESCAPE = re.compile(r"\x1b[^m]*m")
 _ENV_DEFAULTS = {"setup_timeout_seconds": 600, "eager_install": True, "log_files": []}
 
 
-def without_drivers(attempts: Iterable[Attempt]) -> list[Attempt]:
-    return [attempt for attempt in attempts if attempt.type != "DRIVER_TASK"]
+class Selection(NamedTuple):
+    """A condition on the table `attempts`, with the values that it binds."""
+
+    where: str
+    parameters: dict[str, str]
+
+
+def selection(filters: Sequence[Filter], exclude_driver: bool = True) -> Selection:
+    terms, parameters = ["type != 'DRIVER_TASK'" if exclude_driver else "true"], {}
+    for number, each in enumerate(filters):
+        named = each._replace(column=_ALIASES.get(each.column.lower(), each.column))
+        column, predicate, value = named.checked(_FILTERS, _NUMBERS)
+        cell = _CELLS.get(column, column)
+        # Ids are in lower case already. Comparing the bare column lets DuckDB skip row groups.
+        if not (column.endswith("_id") and predicate == "=" and value != "none"):
+            cell = f"coalesce(lower(CAST({cell} AS VARCHAR)), 'none')"
+        terms.append(f"{cell} {predicate} $value{number}")
+        parameters[f"value{number}"] = value
+    return Selection(" AND ".join(terms), parameters)
+
+
+async def count(tasks: Tasks, chosen: Selection) -> int:
+    sql = f"SELECT count(*) FROM attempts WHERE {chosen.where}"
+    return int((await tasks.query(sql, chosen.parameters))[0][0])
+
+
+async def rows(
+    tasks: Tasks, chosen: Selection, wanted: range, detail: bool, stopped_ns: int | None
+) -> AsyncIterator[list[Json]]:
+    async for page in tasks.pages(*chosen, skip=wanted.start, limit=len(wanted)):
+        spans = await tasks.spans(page) if detail else {}
+        for start in range(0, len(page), ROWS_AT_A_TIME):
+            yield [
+                _brief(attempt)
+                | (_details(attempt, spans.get(attempt.key, []), stopped_ns) if detail else {})
+                for attempt in page[start : start + ROWS_AT_A_TIME]
+            ]
 
 
 def milliseconds(ns: int | None) -> float | None:
@@ -38,36 +78,37 @@ def milliseconds(ns: int | None) -> float | None:
     return None if ns is None else ns // 1e6
 
 
-def _row(attempt: Attempt, detail: bool) -> Json:
-    row = {column: getattr(attempt, column) for column in _RETRYABLE}
-    return row | _details(attempt) if detail else row
+def _brief(attempt: Attempt) -> Json:
+    row = {column: getattr(attempt, column) for column in _BRIEF}
+    row["parent_task_id"] = attempt.parent_task_id or ""
+    return row
 
 
-TASKS: Table[Attempt] = Table(_FILTERS, getattr, _row, numbers=("attempt_number", "worker_pid"))
-
-
-def _details(attempt: Attempt) -> Json:
-    definition, error = attempt.definition, attempt.error
-    fallback = snake_keys(json_object(definition.fallback_strategy))
-    return {
-        "language": definition.language,
-        "required_resources": dict(definition.resources),
-        "runtime_env_info": _runtime_env(definition.runtime_env),
+def _details(attempt: Attempt, spans: list[Span], stopped_ns: int | None) -> Json:
+    times, message = attempt.times, attempt.error_message
+    if attempt.ended_ns is not None:
+        times[attempt.state] = attempt.ended_ns
+    row = {
+        "language": attempt.language,
+        "required_resources": json_object(attempt.required_resources),
+        "runtime_env_info": _runtime_env(attempt.runtime_env or ""),
         "placement_group_id": attempt.placement_group_id,
-        "events": [
-            {"state": state, "created_ms": milliseconds(ns)} for state, ns in attempt.transitions()
-        ],
-        "profiling_data": _profiling_data(attempt),
-        "creation_time_ms": milliseconds(attempt.times.get("PENDING_ARGS_AVAIL")),
-        "start_time_ms": milliseconds(attempt.times.get("RUNNING")),
-        "end_time_ms": milliseconds(attempt.ended),
-        "task_log_info": _log_info(attempt),
-        "error_message": _ESCAPE.sub("", error.error_message) if error else None,
-        "is_debugger_paused": attempt.is_debugger_paused,
-        "call_site": definition.call_site or None,
-        "label_selector": dict(definition.label_selector),
-        "fallback_strategy": {"options": []} | fallback,
+        "events": [{"state": state, "created_ms": milliseconds(ns)} for state, ns in times.items()],
+        "profiling_data": _profiling_data(attempt, spans),
+        "creation_time_ms": milliseconds(attempt.pending_args_avail_ns),
+        "start_time_ms": milliseconds(attempt.running_ns),
+        "end_time_ms": milliseconds(attempt.ended_ns),
+        "task_log_info": attempt.log_fields or None,
+        "error_message": message and _ESCAPE.sub("", message),
+        "is_debugger_paused": None,
+        "call_site": attempt.call_site,
+        "label_selector": json_object(attempt.label_selector),
+        "fallback_strategy": {"options": []} | snake_keys(json_object(attempt.fallback_strategy)),
     }
+    if attempt.ended_ns is None and stopped_ns is not None:
+        # Without an end, Ray's UI would go on counting by the viewer's clock.
+        row |= {"end_time_ms": milliseconds(max([stopped_ns, *times.values()])), "cut_off": True}
+    return row
 
 
 def _runtime_env(serialized: str) -> Json:
@@ -78,15 +119,14 @@ def _runtime_env(serialized: str) -> Json:
     }
 
 
-def _profiling_data(attempt: Attempt) -> Json:
-    spans = attempt.spans()
+def _profiling_data(attempt: Attempt, spans: list[Span]) -> Json:
     if not spans:
         return {}
     # This shape has room for one process. The timeline keeps several apart.
-    process = next((each for _, each in spans if each.id == attempt.worker), spans[-1][1])
+    process = next((span for span in spans if span.component_id == attempt.worker_id), spans[-1])
     return {
-        "component_type": process.type,
-        "component_id": process.id.hex(),
+        "component_type": process.component_type,
+        "component_id": process.component_id,
         "node_ip_address": process.ip,
         "events": [
             {
@@ -95,13 +135,6 @@ def _profiling_data(attempt: Attempt) -> Json:
                 "extra_data": json_object(span.extra),
                 "event_name": span.name,
             }
-            for span, _ in spans
+            for span in spans
         ],
     }
-
-
-def _log_info(attempt: Attempt) -> Json | None:
-    if attempt.log is None:
-        return None
-    fields = msgspec.structs.asdict(attempt.log)
-    return {name: value for name, value in fields.items() if value not in ("", -1)}

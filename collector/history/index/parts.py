@@ -1,0 +1,108 @@
+"""The Parquet files of a session's tasks, and how newly folded ones are merged into them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from collector.history.index import cache, database, folding
+from collector.history.index.database import Connection, literal, parquet
+from collector.history.index.staging import Batch
+
+# The staged events behind one merge. About 50,000 plain tasks, which fit in DuckDB's memory.
+SLICE_BYTES = 96 * 2**20
+_SAMPLE_ROWS = 20_000
+_AFTER_EVERY_ID = "g"
+
+# Is told each share of a merge, from 0 to 1, as that is done.
+Report = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Attempts and their spans, sorted by task id. No id is below `low`, or reaches `high`."""
+
+    attempts: cache.File
+    profiles: cache.File
+    size: int  # of the staged events behind it, since the files' sizes say little about memory
+    low: str = ""
+    high: str = _AFTER_EVERY_ID
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`slices` divide the task ids among them. Rows of `recent` replace theirs, and add spans."""
+
+    slices: tuple[Part, ...]
+    recent: Part | None = None
+
+    def __iter__(self) -> Iterator[Part]:
+        yield from self.slices
+        if self.recent:
+            yield self.recent
+
+    def within(self, first: str, last: str) -> "Parts":
+        """Only the files that can hold the task ids from `first` to `last`."""
+        slices = tuple(part for part in self.slices if part.low <= last and first < part.high)
+        return Parts(slices or self.slices[:1], self.recent)
+
+
+async def fold(batch: Batch) -> Part:
+    files = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
+    return Part(*files, batch.size)
+
+
+async def merge(old: Parts | None, new: list[Part], report: Report) -> Parts:
+    """A large index is not rewritten for a few new events. They collect in `recent` first."""
+    if old and old.recent:
+        new = [*new, old.recent]
+    if old and len(old.slices) > 1 and sum(part.size for part in new) < SLICE_BYTES:
+        slices = old.slices
+        return Parts(slices, await database.run(lambda c: _recent(c, slices, new), fold=True))
+    return Parts(await sliced([*(old.slices if old else ()), *new], report))
+
+
+async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
+    """Merges one range of task ids at a time, so that memory does not grow with the session."""
+    if len(parts) == 1:
+        return (parts[0],)
+    size = sum(part.size for part in parts)
+    count = math.ceil(size / SLICE_BYTES)
+    borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
+    slices = []
+    for low, high in itertools.pairwise(["", *borders, _AFTER_EVERY_ID]):
+        work = functools.partial(_slice, parts=parts, low=low, high=high)
+        files = await database.run(work, fold=True)
+        slices.append(Part(*files, size // (len(borders) + 1), low, high))
+        report(1 / (len(borders) + 1))
+    return tuple(slices)
+
+
+def _borders(connection: Connection, parts: list[Part], count: int) -> list[str]:
+    """The task ids that cut the rows into `count` equal ranges."""
+    rows = parquet(part.attempts for part in parts)
+    sample = f"SELECT task_id FROM {rows} ORDER BY hash(task_id) LIMIT {_SAMPLE_ROWS}"
+    ids = sorted(row[0] for row in connection.execute(sample).fetchall())
+    return sorted({ids[len(ids) * n // count] for n in range(1, count)})
+
+
+def _slice(
+    connection: Connection, parts: list[Part], low: str, high: str
+) -> tuple[cache.File, cache.File]:
+    parts = [part for part in parts if part.low < high and low < part.high]
+    where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
+    return (
+        folding.merge_attempts(connection, [f"{parquet(p.attempts for p in parts)} {where}"]),
+        folding.merge_profiles(connection, f"{parquet(p.profiles for p in parts)} {where}"),
+    )
+
+
+def _recent(connection: Connection, slices: tuple[Part, ...], new: list[Part]) -> Part:
+    rows, older = (parquet(part.attempts for part in parts) for parts in (new, slices))
+    touched = f"{older} SEMI JOIN {rows} USING (task_id, attempt_number)"
+    return Part(
+        folding.merge_attempts(connection, [rows, touched]),
+        folding.merge_profiles(connection, parquet(part.profiles for part in new)),
+        sum(part.size for part in new),
+    )

@@ -1,0 +1,96 @@
+"""A session's index as it is kept in the cache: its files, and which objects they hold."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+import duckdb
+import msgspec
+
+from collector import __version__
+from collector.history.index import cache, database
+from collector.history.index.decoding import Bookmark
+from collector.history.index.parts import Part, Parts
+
+# Raise this with any change to what the files hold.
+_FORMAT = 1
+_CONTENTS = "contents"
+
+
+class Folded(msgspec.Struct, array_like=True, gc=False):
+    """The version of an object that the index holds, and what was wrong with it."""
+
+    size: int
+    modified: float
+    mark: Bookmark
+    bad_lines: int = 0  # up to the mark
+    bad_tail: int = 0  # and past it, in a last line that may yet be finished
+    broken: str = ""
+
+
+@dataclass(frozen=True)
+class Index:
+    objects: dict[str, Folded] = field(default_factory=dict)
+    parts: Parts | None = None
+    # The events that are not about tasks, as gzipped JSON lines.
+    lives: cache.File | None = None
+
+    @property
+    def files(self) -> list[cache.File]:
+        files = [file for part in self.parts or () for file in (part.attempts, part.profiles)]
+        return [*files, self.lives] if self.lives else files
+
+    @property
+    def is_intact(self) -> bool:
+        """False once someone has deleted the cache."""
+        return all(os.path.exists(file.path) for file in self.files)
+
+
+class _Contents(msgspec.Struct):
+    objects: dict[str, Folded]
+    parts: list[tuple[str, str, int, str, str]]
+    has_recent: bool
+    lives: str
+
+
+def folder_of(location: str, prefix: str) -> cache.Folder:
+    return cache.Folder(f"events-{_FORMAT}", __version__, location, prefix)
+
+
+def save(folder: cache.Folder, index: Index) -> None:
+    assert index.parts and index.lives
+    parts = [(p.attempts.name, p.profiles.name, p.size, p.low, p.high) for p in index.parts]
+    contents = _Contents(index.objects, parts, bool(index.parts.recent), index.lives.name)
+    files, kept = {file.name: file for file in index.files}, set(folder.names())
+    # An index that is larger than the cache would push out every other, and then go itself.
+    if sum(os.path.getsize(file.path) for file in files.values()) > cache.size_limit():
+        return
+    for name in files.keys() - kept:
+        folder.keep(name, files[name])
+    folder.write(_CONTENTS, msgspec.msgpack.encode(contents))
+    for name in kept - files.keys() - {_CONTENTS}:
+        folder.remove(name)
+
+
+async def restore(folder: cache.Folder) -> Index:
+    """An empty index, if any of the saved one is missing or damaged."""
+    try:
+        index = await asyncio.to_thread(_read, folder)
+        files = [file for file in index.files if file is not index.lives]
+        paths = ", ".join(database.literal(file.path) for file in files)
+        await database.run(lambda c: c.execute(f"FROM parquet_file_metadata([{paths}])").fetchall())
+    except (FileNotFoundError, msgspec.DecodeError, duckdb.Error, database.IndexFailure):
+        return Index()
+    return index
+
+
+def _read(folder: cache.Folder) -> Index:
+    def get(name: str) -> cache.File:
+        if file := folder.get(name):
+            return file
+        raise FileNotFoundError(name)
+
+    contents = msgspec.msgpack.decode(folder.read(_CONTENTS) or b"", type=_Contents)
+    parts = [Part(get(part[0]), get(part[1]), *part[2:]) for part in contents.parts]
+    recent = parts.pop() if contents.has_recent else None
+    return Index(contents.objects, Parts(tuple(parts), recent), get(contents.lives))

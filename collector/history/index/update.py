@@ -1,0 +1,102 @@
+"""One update of an index, from the objects that are new or have grown."""
+
+import asyncio
+import gzip
+import shutil
+
+import msgspec
+
+from collector.history.index import cache, parts
+from collector.history.index.decoding import Bookmark, decode_object
+from collector.history.index.history import History
+from collector.history.index.saved import Folded, Index
+from collector.history.index.staging import Batch, Lines
+from collector.history.unpacking import BrokenObject
+from collector.stores.base import Entry
+
+BATCH_BYTES = 32 * 2**20
+# Each slice of a merge reads a little of every part, so they are merged before they are many.
+MAX_PARTS = 64
+
+
+class Update:
+    """Python decodes one batch of events while DuckDB folds the one before.
+
+    The old index is not changed, so an update that fails or is cancelled leaves it whole.
+    """
+
+    def __init__(self, index: Index, history: History) -> None:
+        self._index = index
+        self._history = history
+        self._objects = dict(index.objects)
+        self._batch = Batch()
+        self._lives = Lines()
+        self._folding: asyncio.Task[None] | None = None
+        self._folded: list[parts.Part] = []
+        self._merged: list[parts.Part] = []
+
+    async def add(self, entry: Entry, content: bytes) -> None:
+        """Raises `Rewritten`."""
+        old = self._objects.get(entry.key) or Folded(0, 0, Bookmark())
+        mark = msgspec.structs.replace(old.mark)
+        new = self._objects[entry.key] = Folded(entry.size, entry.modified, mark, old.bad_lines)
+        length = mark.length
+        try:
+            for events in decode_object(content, mark):
+                others, bad = self._batch.add(events)
+                for event in others:
+                    try:
+                        self._history.add(event)
+                    except ValueError:
+                        bad += 1
+                    else:
+                        bad += self._lives.add([event])
+                if mark.length > length:
+                    new.bad_lines, length = new.bad_lines + bad, mark.length
+                else:
+                    new.bad_tail += bad
+                if self._batch.size >= BATCH_BYTES:
+                    await self._start_folding()
+                await asyncio.sleep(0)
+        except BrokenObject as error:
+            new.broken = str(error)
+
+    async def finish(self, report: parts.Report) -> Index:
+        tasks, lives = self._index.parts, self._index.lives
+        # A session with no tasks gets an empty part, so that queries have a table to read.
+        if self._batch.size or not (tasks or self._folding):
+            await self._start_folding()
+        if self._folding:
+            await self._folding
+            tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
+        if self._lives.size or not lives:
+            lives = await asyncio.to_thread(_extended, lives, self._lives)
+        assert tasks
+        return Index(self._objects, tasks, lives)
+
+    def cancel(self) -> None:
+        if self._folding:
+            self._folding.cancel()
+            self._folding.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _start_folding(self) -> None:
+        if self._folding:
+            await self._folding
+        self._folding = asyncio.create_task(self._fold(self._batch))
+        self._batch = Batch()
+
+    async def _fold(self, batch: Batch) -> None:
+        self._folded.append(await parts.fold(batch))
+        if len(self._folded) >= MAX_PARTS:
+            self._merged += await parts.sliced(self._folded, lambda share: None)
+            self._folded = []
+
+
+def _extended(old: cache.File | None, lines: Lines) -> cache.File:
+    lines.flush()
+    file = cache.File()
+    if old:
+        shutil.copyfile(old.path, file.path)
+    with open(lines.file.path, "rb") as source, gzip.open(file.path, "ab", 1) as target:
+        shutil.copyfileobj(source, target)
+    return file
