@@ -32,10 +32,25 @@ def push(data):
         good, bad = routing.route(elements, hide=True)
         assert sum(lines.count for lines in good) + len(bad) == len(elements)
         for lines in good:
-            assert all(map(layout.is_component, [lines.session, *lines.stream.split("/")]))
+            assert all(
+                map(layout.is_component, [lines.session or "current", *lines.stream.split("/")])
+            )
             assert lines.data.count(b"\n") == lines.count
             for line in lines.data.split(b"\n")[:-1]:
                 msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+
+
+def splitting(data):
+    def in_blocks(body):
+        stream = batch.Stream()
+        blocks = [b"[", *(body[at : at + 7] for at in range(1, len(body), 7)), b""]
+        return [event for block in blocks for event in stream.feed(block, is_last=not block)]
+
+    def outcome(split):
+        with contextlib.suppress(batch.BadBatch):
+            return [msgspec.json.format(each, indent=-1) for each in split(b"[" + data)]
+
+    assert outcome(in_blocks) == outcome(batch.split)
 
 
 def redaction(data):
@@ -92,7 +107,12 @@ def seeds():
     families = (RECORDINGS / "push/metrics.prom").read_bytes().split(b"# HELP")
     return {
         push: [b"[%b]" % event for event in events] + [b'[{"session_name": "s", "a_b": {}}]'],
-        redaction: [*events, b"python a.py --env \"{'env_vars': {'A': 'b'}}\""],
+        splitting: [b"%b, %b]" % (event, event) for event in events],
+        redaction: [
+            *events,
+            b'["https://a:b@c/d?sig=e"]',
+            b"python a.py --env \"{'env_vars': {'A': 'b'}}\"",
+        ],
         names: [b"1m30.5s", b"2026-12-25T05:53:32.509125893Z", b"cluster-metadata/rayjob/a_b_c/s"],
         metrics: [b"# HELP" + family[:1500] for family in families[1::8]],
         exports: [line for path in files for line in path.read_bytes().splitlines()[:3]],

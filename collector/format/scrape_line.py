@@ -71,18 +71,29 @@ class Matcher:
 
 
 class Cutter:
-    """Cuts one scrape into the families that match, a bounded piece at a time."""
+    """Cuts one scrape into the families that match, a bounded piece at a time.
+
+    A large scrape can come in several texts of whole lines: iterate, call `go_on`, and repeat.
+    """
 
     def __init__(self, text: bytes, matches: Matcher) -> None:
         self.seen = 0  # families, kept or not
         self.bad_lines = 0
         self._text = text
         self._matches = matches
+        # The family that is being read, its HELP and TYPE, and whether `seen` counts it.
+        self._name = b""
+        self._facts: dict[bytes, bytes] = {}
+        self._is_counted = False
+
+    def go_on(self, text: bytes) -> None:
+        self._text = text
 
     def __iter__(self) -> Iterator[Family]:
         text = self._text
         for name, kind, description, start, end in self._blocks():
-            self.seen += 1
+            self.seen += not self._is_counted
+            self._is_counted = True
             if not self._matches(name, kind):
                 continue
             while start < end:
@@ -96,19 +107,20 @@ class Cutter:
     def _blocks(self) -> Iterator[tuple[str, str, str, int, int]]:
         """Each family's name, type and help, and where its samples are. Reads only comments."""
         text = self._text
-        name, facts = b"", dict[bytes, bytes]()
-        at = 0 if text.startswith(b"#") else text.find(b"\n#") + 1 or len(text)
+        at = 0
         while at < len(text):
-            if header := _HEADER.match(text, at):
-                if header[2] != name:
-                    name, facts = header[2], {}
-                facts[header[1]] = header[3]
-            start = text.find(b"\n", at) + 1 or len(text)
-            at = text.find(b"\n#", start - 1) + 1 or len(text)
-            if name and start < at:
-                kind = facts.get(b"TYPE", b"untyped").decode(errors="replace").strip()
-                description = facts.get(b"HELP", b"").decode(errors="replace")
-                yield name.decode(), kind, description, start, at
+            start = at
+            if text.startswith(b"#", at):
+                if header := _HEADER.match(text, at):
+                    if header[2] != self._name:
+                        self._name, self._facts, self._is_counted = header[2], {}, False
+                    self._facts[header[1]] = header[3]
+                start = text.find(b"\n", at) + 1 or len(text)
+            at = text.find(b"\n#", max(0, start - 1)) + 1 or len(text)
+            if self._name and start < at:
+                kind = self._facts.get(b"TYPE", b"untyped").decode(errors="replace").strip()
+                description = self._facts.get(b"HELP", b"").decode(errors="replace")
+                yield self._name.decode(), kind, description, start, at
 
     def _fill(self, family: Family, block: str) -> None:
         # A last line with no newline was cut off, perhaps in the middle of its number.

@@ -13,9 +13,6 @@ from collector.rayio.session_folder import SessionFolders
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.spool import Spool
 
-# Bounds the copies that a large batch needs.
-_SLICE = 1000
-
 
 class Intake:
     """Every method raises `SpoolUnavailable` when its data is not, or not all, on disk."""
@@ -29,29 +26,28 @@ class Intake:
         self._hide = hide
         self.last_event_at = 0.0
 
-    def accept(self, body: bytes | bytearray, node: str | None = None) -> None:
+    def accept(self, body: bytes, node: str | None = None) -> None:
         """Spool a JSON array of events. Raises `BadBatch`."""
         self.accept_each(batch.split(body), node)
 
     def accept_each(
         self, events: Sequence[Raw | bytes], node: str | None = None, *, early: bool = False
     ) -> None:
-        """Spool events of one line each."""
+        """Spool events of one line each. Callers bound memory by passing a few MiB at most."""
         self._spool.require_room()
         self._sessions.refresh_if_changed()
         self.last_event_at = time.time()
-        for start in range(0, len(events), _SLICE):
-            good, bad = routing.route(events[start : start + _SLICE], hide=self._hide)
-            for lines in good:
-                self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
-                self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
-                self._ledger.saw_types(lines.types, session=lines.session, node=node)
-                if node is None:  # Events that name a node come from files, and may be old.
-                    self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)
-            # A rejected element with no usable session is filed under that of its batch.
-            session = good[0].session if good else None
-            for rejected in bad:
-                self.reject(rejected.session or session, rejected.data, rejected.reason, node)
+        good, bad = routing.route(events, hide=self._hide)
+        for lines in good:
+            self._spool.append(lines.session, lines.stream, lines.data, node, early=early)
+            self._ledger.count("events_accepted", lines.count, session=lines.session, node=node)
+            self._ledger.saw_types(lines.types, session=lines.session, node=node)
+            if node is None:  # Events that name a node come from files, and may be old.
+                self._ledger.saw_data(self.last_event_at, session=lines.session, node=None)
+        # A rejected element with no usable session is filed under that of its batch.
+        session = good[0].session if good else None
+        for rejected in bad:
+            self.reject(rejected.session or session, rejected.data, rejected.reason, node)
 
     def reject(
         self, session: str | None, data: bytes, reason: str, node: str | None = None

@@ -54,7 +54,9 @@ def test_every_element_lands_once_in_order_and_inside_its_prefix(elements, inden
     streams, bad = route(elements, indent=indent, ensure_ascii=ensure_ascii)
     landed = [json.loads(rejected.data) for rejected in bad]
     for (session, stream), events in streams.items():
-        assert re.fullmatch(r"\w[\w.-]*/(node_events|job_events/[0-9a-f]+)", f"{session}/{stream}")
+        assert re.fullmatch(
+            r"(\w[\w.-]*)?/(node_events|job_events/[0-9a-f]+)", f"{session}/{stream}"
+        )
         remaining = iter(elements)
         assert all(stored in remaining and stored["sessionName"] == session for stored in events)
         landed += events
@@ -126,6 +128,19 @@ def test_secrets_are_hidden_wherever_an_event_has_them(hide):
     }
 
 
+@pytest.mark.parametrize("hide", [True, False])
+def test_secrets_in_urls_are_hidden_wherever_an_event_has_them(hide):
+    env = json.dumps({"working_dir": "https://me:hunter2@example.com/a.zip"})
+    events = [
+        event(serializedRuntimeEnv=env),
+        event(job="AQAAAA==", entrypoint="python a.py https://example.com/b?v=1&sig=hunter2"),
+        event(job="AwAAAA==", rayErrorInfo={"errorMessage": f"cannot set up {env}"}),
+        event(job="BAAAAA==", entrypoint="env_vars={} git+https://hunter2@example.com/c"),
+    ]
+    stored = json.dumps(list(route(events, hide=hide)[0].values()))
+    assert (stored.count("hunter2"), stored.count("example.com/")) == (0 if hide else 4, 4)
+
+
 @pytest.mark.parametrize(
     ("body", "error", "cause"),
     [
@@ -134,15 +149,17 @@ def test_secrets_are_hidden_wherever_an_event_has_them(hide):
         (b'[{"a": 1}', batch.BadBatch, "not a JSON array"),
         (b"[" * 100_000, batch.BadBatch, "nested too deeply"),
         (b"[\n" * 100_000, batch.BadBatch, "nested too deeply"),
-        (b"[%b{}]" % (b"{}," * 100_000), batch.BatchTooLarge, "100000 events"),
-        (b"[%b{}]" % (b"{}," * 3_000_000), batch.BatchTooLarge, "100000 events"),
-        (b"[%b0]" % (b"0," * 3_000_000), batch.BatchTooLarge, "only objects"),
+        (b"[{}] x", batch.BadBatch, "not a JSON array"),
+        (b"[%b{}]" % (b"{}," * 100_000), batch.BatchTooLarge, "100000 elements"),
+        (b"[%b0]" % (b"0," * 100_000), batch.BatchTooLarge, "100000 elements"),
     ],
     ids=range(8),
 )
 def test_a_bad_body_is_refused_with_its_cause(body, error, cause):
     with pytest.raises(error, match=cause):
         batch.split(body)
+    with pytest.raises(error, match=cause):
+        batch.Stream().feed(body, is_last=True)
 
 
 def test_an_event_that_is_not_utf8_is_rejected_and_its_neighbours_are_kept():

@@ -26,15 +26,16 @@ def test_bad_input_is_answered_and_good_events_are_stored(tmp_path, root):
         for body, status, cause in [
             (b"{}", 400, b"not a JSON array"),
             (b"[" * MIB, 400, b"nested too deeply"),
-            (b"[%b0]" % (b"0," * 30 * MIB), 413, b"only objects"),
+            (b"[%b0]" % (b"0," * 30 * MIB), 413, b"too small to be events"),
         ]:
             response = daemon.post(body)
             assert (response.status, cause in response.body) == (status, True)
-        declared = daemon.request("POST", "/v1/events", b"[", {"Content-Length": str(65 * MIB)})
-        chunked = daemon.request("POST", "/v1/events", (b" " * MIB for _ in range(65)))
-        assert [(r.status, b"64.0MiB" in r.body) for r in (declared, chunked)] == [(413, True)] * 2
+        chunked = daemon.request("POST", "/v1/events", (b" " * MIB for _ in range(2)))
+        assert (chunked.status, b"not a JSON array" in chunked.body) == (400, True)
+        for daemon.source, status in [("127.0.0.6", 403), ("127.0.0.2", 200), ("127.0.0.1", 200)]:
+            assert daemon.post([]).status == status
         metrics = daemon.request("GET", "/metrics").body.decode()
-        assert daemon.peak_memory() < 200 * MIB
+        assert daemon.peak_memory() < 150 * MIB
         assert daemon.stop() == 0
     assert "ray_collector_events_accepted_total 10000.0" in metrics
     assert "ray_collector_events_rejected_total 2.0" in metrics
@@ -71,6 +72,8 @@ def test_events_come_from_loopback_unless_allowed(tmp_path, root, outside_addres
         daemon.source = outside_address
         assert daemon.post([event()]).status == status
         assert daemon.request("GET", "/healthz").status == 200
+        daemon.source = "127.0.0.6"  # Istio's proxy, on behalf of another pod
+        assert daemon.post([event()]).status == status
 
 
 def test_a_taken_port_stops_no_logs_and_is_tried_again(tmp_path, root):

@@ -124,14 +124,15 @@ async def test_a_huge_family_is_dropped_by_name_and_lets_other_work_run(start):
         port.body = (
             family("ray_tasks", "gauge", rows) + family("ray_actors", "gauge", {"": 1})
         ).encode()
-        answered, get = asyncio.Event(), c.client.get
+        answered, get = asyncio.Event(), c.client.blocks
 
-        async def noting(*arguments, **options):
-            body = await get(*arguments, **options)
+        async def noting(*arguments):
+            blocks = [block async for block in get(*arguments)]
             answered.set()
-            return body
+            for block in blocks:
+                yield block
 
-        c.client.get = noting
+        c.client.blocks = noting
         scraping, turns = asyncio.create_task(source.scrape()), 0
         await answered.wait()
         while not scraping.done():
@@ -141,6 +142,19 @@ async def test_a_huge_family_is_dropped_by_name_and_lets_other_work_run(start):
     assert turns > 20
     assert [one["name"] for one in stored["families"]] == ["ray_actors"]
     assert c.losses == [("metrics_dropped", "ray_tasks")]
+
+
+async def test_a_scrape_of_many_blocks_loses_no_sample_at_their_edges(start):
+    rows = {f'{{Shared="{"x" * 200}",Name="{n}"}}': n for n in range(12_000)}
+    async with start() as (c, source, port):
+        port.body = "".join(
+            family(name, "gauge", rows) for name in ("ray_tasks", "unwanted", "ray_actors")
+        ).encode()
+        await source.scrape()
+        [stored] = await c.stored("metrics")
+    samples = [(f["name"], f["type"], value) for f in stored["families"] for value in f["values"]]
+    assert samples == [(x, "gauge", n) for x in ("ray_tasks", "ray_actors") for n in rows.values()]
+    assert (c.losses, c.ledger.totals["metrics_lines_skipped"]) == ([], 0)
 
 
 async def test_an_answer_over_the_limit_is_a_named_loss(start, monkeypatch):

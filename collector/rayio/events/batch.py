@@ -1,61 +1,76 @@
 """Cuts a POST body into its events, without building them."""
 
-import contextlib
-import itertools
-
 import msgspec
 from msgspec import Raw
 
-MAX_BYTES = 64 * 2**20
-MAX_EVENTS = 100_000
-# Up to this many commas, a list of every element is small whatever the body holds.
-_FEW_COMMAS = 500_000
+from collector.rayio.json_array import Splitter
+
+MAX_EVENTS = 100_000  # in one call
 _elements = msgspec.json.Decoder(list[Raw]).decode
 
 
 class BadBatch(Exception):
-    """The body as a whole cannot be read."""
+    """The body cannot be read."""
 
 
 class BatchTooLarge(BadBatch):
-    pass
+    """It has more elements for its size than a batch of real events can have."""
 
 
-def split(body: bytes | bytearray) -> list[Raw]:
+def split(body: bytes) -> list[Raw]:
     """Each element of the JSON array, on one line."""
     try:
-        if len(body) > 4 * _FEW_COMMAS and body.count(b",") > _FEW_COMMAS:
-            _count(body)
-        if b"\n" in body or b"\r" in body:
+        if _has_line_breaks(body):
             body = msgspec.json.format(body, indent=-1)
-        elements = _elements(body)
+        return _checked(_elements(body))
     except RecursionError as error:
         raise BadBatch("the body is nested too deeply") from error
     except ValueError as error:
-        raise BadBatch(f"the body is not a JSON array: {error}") from error
+        raise _not_an_array(error) from error
+
+
+class Stream:
+    """As `split`, for a body that is too large to hold, and so comes in blocks."""
+
+    def __init__(self) -> None:
+        self._splitter = Splitter()
+        self._has_begun = False
+
+    @property
+    def left_out(self) -> list[int]:
+        """The size of each event that was too large."""
+        return self._splitter.left_out
+
+    def feed(self, block: bytes, *, is_last: bool) -> list[Raw]:
+        """The events that this block completes."""
+        if not self._has_begun:
+            block = block.lstrip()
+            if not block.startswith(b"["):
+                raise _not_an_array("it does not begin with a bracket")
+            block, self._has_begun = block[1:], True
+        try:
+            pieces = self._splitter.feed(block, is_last=is_last)
+        except ValueError as error:
+            raise _not_an_array(error) from error
+        if rest := self._splitter.rest:
+            if rest.strip():
+                raise _not_an_array("something follows its closing bracket")
+            rest.clear()
+        events: list[Raw] = []
+        for piece in pieces:
+            events += split(piece.text) if _has_line_breaks(piece.text) else piece.elements
+        return _checked(events)
+
+
+def _has_line_breaks(text: bytes) -> bool:
+    return b"\n" in text or b"\r" in text
+
+
+def _checked(elements: list[Raw]) -> list[Raw]:
     if len(elements) > MAX_EVENTS:
-        raise _too_many()
+        raise BatchTooLarge(f"the body has over {MAX_EVENTS} elements too small to be events")
     return elements
 
 
-def _count(body: bytes | bytearray) -> None:
-    """Stop at the limit: 64 MiB of `[0,0,…]` would take gigabytes to hold as a list."""
-    counter = itertools.count(1)
-
-    class Counted(msgspec.Struct):
-        def __post_init__(self) -> None:
-            if next(counter) > MAX_EVENTS:
-                raise _too_many()
-
-    try:
-        msgspec.json.decode(body, type=list[Counted])
-    except msgspec.ValidationError as error:
-        with contextlib.suppress(msgspec.ValidationError):
-            # Passes for an object, which the caller then refuses for what it is.
-            msgspec.json.decode(body, type=Counted)
-            return
-        raise BatchTooLarge(f"a batch this large may hold only objects: {error}") from error
-
-
-def _too_many() -> BatchTooLarge:
-    return BatchTooLarge(f"a batch may hold {MAX_EVENTS} events at most")
+def _not_an_array(cause: object) -> BadBatch:
+    return BadBatch(f"the body is not a JSON array: {cause}")

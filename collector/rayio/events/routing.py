@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from collector.common.redact import count_mentions, redact
+from collector.common.redact import count_mentions, redact, redact_urls
 from collector.format import layout
 from collector.rayio.events.casing import to_camel
 
@@ -26,12 +26,13 @@ _WITHOUT_JOB = frozenset(
         "WORKER_DEFINITION_EVENT",
     }
 )
-_MAX_CACHED_ENV = 16_384
+_SMALL_ENV = 16 * 2**10
+_LARGE_ENV = 2**20
 
 
 @dataclass(frozen=True, slots=True)
 class Lines:
-    session: str
+    session: str  # empty for the current one
     stream: str
     data: bytes
     count: int
@@ -80,7 +81,10 @@ _NO_PAYLOAD = _Payload()
 
 
 def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], list[Rejected]]:
-    """The events as JSON lines, in order within each stream, and those that fit nowhere."""
+    """The events as JSON lines, in order within each stream, and those that fit nowhere.
+
+    Ray leaves `sessionName` empty in what its dashboard emits, such as Kubernetes events.
+    """
     groups: defaultdict[tuple[str, str], _Group] = defaultdict(_Group)
     by_job: dict[tuple[str, str | None], _Group] = {}
     rejected = []
@@ -110,13 +114,17 @@ def route(events: Iterable[Raw | bytes], *, hide: bool) -> tuple[list[Lines], li
             session = head.session_name
         group = by_job.get((session, payload.job_id))
         if group is None:
-            if not layout.is_component(session):
+            if session and not layout.is_component(session):
                 rejected.append(Rejected(None, bytes(event), "sessionName is not a safe name"))
                 continue
             group = by_job[session, payload.job_id] = groups[session, _stream(payload.job_id)]
         if hide and (env := (payload.config or payload).serialized_runtime_env):
             before = bytes(env)
-            after, count = (_clean_cached if len(before) < _MAX_CACHED_ENV else _clean)(before)
+            size = len(before)
+            clean = (
+                _clean_small if size < _SMALL_ENV else _clean_large if size < _LARGE_ENV else _clean
+            )
+            after, count = clean(before)
             group.clean_mentions += count
             if after != before:
                 event = bytes(event).replace(before, after, 1)
@@ -140,6 +148,8 @@ def _joined(
             rejected += [Rejected(session, x, "not UTF-8") for x in lines if not _is_utf8(x)]
             lines = [redact(x) if hide else x for x in lines if _is_utf8(x)]
             data, count = b"\n".join([*lines, b""]), len(lines)
+        elif hide:
+            data = redact_urls(data)
         if count:
             good.append(Lines(session, stream, data, count, group.types))
     return good
@@ -158,7 +168,8 @@ def _clean(env: bytes) -> tuple[bytes, int]:
 
 
 # The tasks of a job share their runtime environment.
-_clean_cached = functools.lru_cache(maxsize=128)(_clean)
+_clean_small = functools.lru_cache(maxsize=128)(_clean)
+_clean_large = functools.lru_cache(maxsize=2)(_clean)
 
 
 def _read_whole(data: bytes) -> tuple[bytes, _Head, _Payload] | Rejected:

@@ -55,7 +55,16 @@ async def events(
             f"Ray holds some back, so timelines are empty; set {_AGENT}EXPOSABLE_EVENT_TYPES=ALL "
             "in Ray's container (Ray 2.52: list the types, with TASK_PROFILE_EVENT)",
         )
-    return _by_type(session, seen, target)
+    finding = _by_type(session, seen, target)
+    # Only the head emits worker events. A Ray that is too old to have them holds nothing back.
+    lacks_workers = session.is_head and not any(name.startswith("WORKER_") for name in types)
+    if finding.verdict == "ok" and lacks_workers and await _holds_back(session, client):
+        return Finding(
+            "warn",
+            "Ray holds back worker events, as with the operator's default list, so nothing says "
+            f"why a worker died; set {_AGENT}EXPOSABLE_EVENT_TYPES=ALL in Ray's container",
+        )
+    return finding
 
 
 def _by_type(session: SessionFolder, seen: Seen | None, target: str | None) -> Finding:
@@ -129,5 +138,7 @@ def _had_driver(logs: Path) -> bool:
 async def _holds_back(session: SessionFolder, client: RayClient) -> bool:
     if port := session.metrics_port():
         with contextlib.suppress(FetchError):  # The metrics check reports that failure.
-            return _HELD_BACK.search(await scraper.fetch(client, port)) is not None
+            return any(
+                [bool(_HELD_BACK.search(text)) async for text in scraper.fetch(client, port)]
+            )
     return False

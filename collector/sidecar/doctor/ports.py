@@ -43,14 +43,11 @@ async def metrics(settings: Settings, session: SessionFolder | None, client: Ray
     hint = "check Ray's --metrics-export-port, or set RAY_COLLECTOR_METRICS_INTERVAL=0"
     if not (port := session.metrics_port()):
         return Finding("FAIL", f"Ray names no metrics port in its folder; {hint}")
+    cutter = scrape_line.Cutter(b"", scrape_line.Matcher(scrape_line.globs(settings.metrics_match)))
     try:
-        text = await scraper.fetch(client, port)
+        kept = len({family.name async for family in scraper.families_at(client, port, cutter)})
     except FetchError as error:
         return Finding("FAIL", f"port {port}: {error}; {error.hint or hint}")
-    cutter = scrape_line.Cutter(
-        text, scrape_line.Matcher(scrape_line.globs(settings.metrics_match))
-    )
-    kept = len({family.name for family in cutter})
     if not cutter.seen:
         return Finding("FAIL", f"port {port} answers with no metrics; {hint}")
     if not kept:

@@ -4,27 +4,49 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
 import structlog
 
 from collector.common import own_log
 from collector.format import layout, scrape_line
-from collector.rayio.dashboard import FetchError, RayClient
+from collector.rayio.dashboard import BLOCK_BYTES, FetchError, RayClient, TooLarge
 from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.spool import Spool, SpoolUnavailable
 
-MAX_ANSWER_BYTES = 32 * 2**20
+MAX_ANSWER_BYTES = 256 * 2**20
 MAX_LINE_BYTES = 4 * 2**20
 _TIMEOUT_SECONDS = 10
 _FAMILIES_PER_YIELD = 32
 
 
-async def fetch(client: RayClient, port: int) -> bytes:
-    url = f"http://localhost:{port}/metrics"
-    return await client.get(url, limit=MAX_ANSWER_BYTES, timeout=_TIMEOUT_SECONDS)
+async def fetch(client: RayClient, port: int) -> AsyncGenerator[bytes, None]:
+    """A scrape as texts of whole lines, each of about 1 MiB. Raises `FetchError`."""
+    blocks = client.blocks(f"http://localhost:{port}/metrics", MAX_ANSWER_BYTES, _TIMEOUT_SECONDS)
+    unfinished = b""
+    async with contextlib.aclosing(blocks):
+        async for block in blocks:
+            # A line that is longer than a block is cut, and so counted as a bad one.
+            end = (len(block) == BLOCK_BYTES and block.rfind(b"\n") + 1) or len(block)
+            yield unfinished + block[:end]
+            unfinished = block[end:]
+
+
+async def families_at(
+    client: RayClient, port: int, cutter: scrape_line.Cutter
+) -> AsyncIterator[scrape_line.Family]:
+    """Scrape the port, and give what the cutter keeps. Raises `FetchError`."""
+    async with contextlib.aclosing(fetch(client, port)) as texts:
+        async for text in texts:
+            cutter.go_on(text)
+            for number, family in enumerate(cutter, 1):
+                yield family
+                # Yield to the event loop, so that pushed events are not kept waiting.
+                if number % _FAMILIES_PER_YIELD == 0 or len(family.series) > 100:
+                    await asyncio.sleep(0)
 
 
 class Scraper:
@@ -56,19 +78,18 @@ class Scraper:
             self._failed(session, "metrics_port_unknown", hint=hint, transient=True)
             return
         time_ms = time.time_ns() // 10**6
+        cutter = scrape_line.Cutter(b"", self._matches)
         try:
-            text = await fetch(self._client, port)
+            families = await self._encode(session, families_at(self._client, port, cutter))
         except FetchError as error:
             if final and not error.status:
                 return  # Ray got the same signal, and its agent goes first.
             hint = error.hint or "events and logs go on; RAY_COLLECTOR_METRICS_INTERVAL=0 ends this"
-            if error.status == 413:
-                hint = "Ray exports too many series; see its RAY_metric_cardinality_level"
-                self._lose(session, "a whole scrape", 0, hint)
+            if isinstance(error, TooLarge):
+                hint = f"{error}; have Ray export fewer series, with RAY_metric_cardinality_level"
+                self._lose(session, "a whole scrape", error.size, hint)
             self._failed(session, "metrics_scrape_failed", str(error), hint, not error.status)
             return
-        cutter = scrape_line.Cutter(text, self._matches)
-        families = await self._encode(session, cutter)
         if not cutter.seen:
             hint = f"check that port {port} is Ray's metrics port"
             self._failed(session, "metrics_scrape_failed", "the answer holds no metrics", hint)
@@ -95,13 +116,15 @@ class Scraper:
             return
         self._lose(session, "metrics", len(line), "the spool cannot be written")
 
-    async def _encode(self, session: SessionFolder, cutter: scrape_line.Cutter) -> list[bytes]:
+    async def _encode(
+        self, session: SessionFolder, families: AsyncIterator[scrape_line.Family]
+    ) -> list[bytes]:
         """The families as JSON. If they are too much for one line, the largest are left out."""
         pieces: defaultdict[str, list[bytes]] = defaultdict(list)
         sizes: Counter[str] = Counter()
         dropped: Counter[str] = Counter()
         total = 0
-        for number, family in enumerate(cutter, 1):
+        async for family in families:
             piece = msgspec.json.encode(family)
             if family.name in dropped:
                 dropped[family.name] += len(piece)
@@ -114,9 +137,6 @@ class Scraper:
                 dropped[name] = size
                 total -= size
                 del pieces[name], sizes[name]
-            # Yield to the event loop, so that pushed events are not kept waiting.
-            if number % _FAMILIES_PER_YIELD == 0 or len(family.series) > 100:
-                await asyncio.sleep(0)
         for name, size in dropped.items():
             hint = "a scrape keeps 4 MiB at most; narrow RAY_COLLECTOR_METRICS_MATCH"
             self._lose(session, name, size, hint)
