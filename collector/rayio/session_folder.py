@@ -33,13 +33,23 @@ class SessionFolder:
         self._role = role
         self._starts: dict[str, int] = {node: 0} if node else {}
         self._assumed: str | None = None
+        self._heads: set[str] = set()  # the nodes that are known to have been the head
 
     @property
     def nodes(self) -> list[str]:
-        """Oldest first. A restarted worker keeps its folder and gets a new id."""
-        if self._starts:
-            return sorted(self._starts, key=self._starts.__getitem__)
-        return [self._assumed] if self._assumed else []
+        """Ours, oldest first. A restarted node keeps its folder and gets a new id.
+
+        Where a head and workers share the folder, ours are those that have our role.
+        """
+        if not self._starts:
+            return [self._assumed] if self._assumed else []
+        ours = [node for node in self._starts if (node in self._heads) == self.is_head]
+        return sorted(ours or self._starts, key=self._starts.__getitem__)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether both a head and a worker write to this folder."""
+        return len({node in self._heads for node in self._starts}) == 2
 
     @property
     def node(self) -> str | None:
@@ -59,16 +69,21 @@ class SessionFolder:
         self.exists = bool(entries)
         for entry in entries:
             if match := _PORT_FILE.fullmatch(entry.name):
-                self.is_head |= self._role is None and match[1] == "gcs_server"
                 self._note(match[2], Path(entry.path))
-        if self._role is None and not self.is_head:
-            self.is_head = os.path.exists(self.logs / "gcs_server.out")
-        # Ray before 2.56 has no port files. Only the first raylet writes `raylet.out`.
-        for name in ("debug_state.txt", "raylet.out"):
-            if name == "debug_state.txt" or not self._starts:
-                line = _NODE_LINE.search(files.read_start(self.logs / name, 4096))
-                if line:
-                    self._note(line[1].decode(), self.logs / name)
+                if match[1] == "gcs_server":
+                    self._heads.add(match[2])
+        has_port_file = any(entry.name.startswith("gcs_server_port_") for entry in entries)
+        has_gcs = has_port_file or os.path.exists(self.logs / "gcs_server.out")
+        self.is_head |= self._role is None and has_gcs
+        # Ray before 2.56 has no port files. Every raylet rewrites `debug_state.txt`, and only the
+        # first one writes `raylet.out`. That is the head's, unless the head was restarted.
+        self._note_node_in("debug_state.txt")
+        if has_gcs and not has_port_file and os.path.exists(self.logs / "gcs_server.1.out"):
+            self._heads.update(self._starts)
+        elif not self._starts or (has_gcs and not self._heads):
+            first = self._note_node_in("raylet.out")
+            if first and has_gcs:
+                self._heads.add(first)
 
     def check_raylet(self) -> None:
         state = raylet.probe(self.path)
@@ -84,8 +99,15 @@ class SessionFolder:
             return int(files.read_start(self.path / f"metrics_export_port_{self.node}", 16))
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             nodes = json.loads(files.read_start(self.path / "ports_by_node.json", 2**20))
-            return int([*nodes.values()][-1]["metrics_export_port"])
+            return int((nodes.get(self.node) or [*nodes.values()][-1])["metrics_export_port"])
         return None
+
+    def _note_node_in(self, log: str) -> str | None:
+        line = _NODE_LINE.search(files.read_start(self.logs / log, 4096))
+        if line is None:
+            return None
+        self._note(line[1].decode(), self.logs / log)
+        return line[1].decode()
 
     def _note(self, node: str, evidence: Path) -> None:
         if node not in self._starts and not self.is_leftover:

@@ -8,10 +8,12 @@ import tempfile
 from collector.common.text import byte_size
 from collector.rayio.session_folder import SessionFolder
 from collector.settings import Settings
+from collector.sidecar.doctor import memory
 from collector.sidecar.doctor.finding import NO_SESSION, Finding
 from collector.sidecar.sources.logs.walk import walk
 
 _SAME_USER = "give the collector Ray's runAsUser"
+_OWN_MEMORY = 150 * 2**20  # what the daemon itself may need
 
 
 def volume(settings: Settings, session: SessionFolder | None) -> Finding:
@@ -52,7 +54,15 @@ def spool(settings: Settings) -> Finding:
             f"uid {os.geteuid()} cannot write to {nearest}: {error.strerror}; "
             "set RAY_COLLECTOR_EVENT_DATA_DIR to a writable volume",
         )
-    if free < settings.event_max_disk_mb * 2**20:
+    cap = settings.event_max_disk_mb * 2**20
+    if memory.backs(nearest) and cap > (room := min(free, memory.limit() - _OWN_MEMORY)):
+        return Finding(
+            "warn",
+            f"{folder} is in memory, with room for {byte_size(max(room, 0))}, so in an outage the "
+            "spool could fill it or get the collector killed; put RAY_COLLECTOR_EVENT_DATA_DIR on "
+            "a disk, or lower RAY_COLLECTOR_EVENT_MAX_DISK_MB",
+        )
+    if free < cap:
         return Finding(
             "warn",
             f"{folder} has {byte_size(free)} free, less than RAY_COLLECTOR_EVENT_MAX_DISK_MB; "
@@ -67,6 +77,13 @@ def identity(settings: Settings, session: SessionFolder | None) -> Finding:
     if session.node is None:
         return Finding(
             "FAIL", f"{session.path} names no node; check that Ray started, and RAY_TMP_ROOT"
+        )
+    if session.is_shared:
+        role = "head" if session.is_head else "worker"
+        return Finding(
+            "warn",
+            f"{session.name}, {role} node {session.node}; a head and a worker share this folder, "
+            "so the logs of both are stored as this node's; give each its own --temp-dir",
         )
     as_found = SessionFolder(session.name, session.path, None)
     as_found.refresh()
