@@ -5,11 +5,13 @@ import json
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from collector.stores.base import Denied
 from tests.support.clouds import OssServer
 from tests.support.fault_proxy import Reply, s3_error
 from tests.support.processes import free_port, wait_until
 from tests.support.s3 import SECRET_KEY
-from tests.support.token_server import pem, token_server
+from tests.support.stores import content
+from tests.support.token_server import pem, token_server, write_certificate
 
 EMPTY_KEYS = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE"], "")
 
@@ -172,3 +174,22 @@ def test_tokens_rotate(drive, guarded, tokens, flow):
     said = json.dumps(error) + store.log.read_text()
     assert [secret for secret in [*tokens.secrets, SECRET_KEY] if secret in said] == []
     assert "Traceback" not in said
+
+
+@pytest.mark.parametrize("backend", ["moto"])
+async def test_every_named_authority_counts_for_sts(connect, tokens, tmp_path):
+    other = str(write_certificate(tmp_path / "other.pem"))
+    missing = {"AWS_CA_BUNDLE": other, "SSL_CERT_FILE": str(tmp_path / "none.pem")}
+    with pytest.raises(Denied, match="certificate") as caught:
+        await connect(**irsa(tokens), **missing).put("k", content(1))
+    assert "none.pem, which cannot be read" in caught.value.hint
+
+    unset = dict.fromkeys(["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
+    right = str(tokens.certificate)
+    for trust in (
+        {"AWS_CA_BUNDLE": right},
+        {"REQUESTS_CA_BUNDLE": right},
+        {"AWS_CA_BUNDLE": other, "SSL_CERT_FILE": right},
+    ):
+        await connect(**irsa(tokens), **unset | trust).put("k", content(1))
+    assert tokens.issued == 3

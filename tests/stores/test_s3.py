@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from collector.settings import SettingsError
 from collector.stores import objects
 from collector.stores.base import PART_BYTES, Denied, StoreError
 from collector.stores.s3 import multipart
@@ -228,6 +229,8 @@ async def test_the_keys_of_kuberay_1_6(connect):
         await connect(**NO_KEYS, AWS_S3SECRET="a-wrong-secret").put("k", content(1))
     assert "AWS_S3SECRET" in caught.value.hint
     assert await keys(connect()) == ["k"]  # AWS's own variables win over that wrong secret.
+    with pytest.raises(SettingsError, match="both AWS_S3ID and AWS_S3SECRET"):
+        connect(**NO_KEYS, AWS_S3SECRET=None)
 
 
 async def test_a_bucket_in_the_endpoint(connect, proxy, server, bucket):

@@ -119,7 +119,7 @@ def token_server(folder):
 def write_certificate(path):
     """A self-signed certificate for 127.0.0.1, with its key."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=loopback")
+    name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)

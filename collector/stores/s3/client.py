@@ -61,6 +61,11 @@ class Client:
         self._target = target
         ca_bundle = os.environ.get("AWS_CA_BUNDLE", "").strip()
         self._transport = Transport(target.address_hint, ca_bundle)
+        # botocore would take either bundle for its own requests, so we do too.
+        self._credentials_transport = Transport(
+            "check the network's path to STS, HTTPS_PROXY and NO_PROXY",
+            ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE", "").strip(),
+        )
         self._login: Login | None = None
         self._logging_in = asyncio.Lock()
         self._shortcut: Shortcut | None = None
@@ -95,6 +100,7 @@ class Client:
         if self._login:
             await self._login.retire()
             self._login = None
+        await self._credentials_transport.close()
         await self._transport.close()
 
     async def _call(self, login: Login, exchange: _Exchange) -> dict[str, Any]:
@@ -147,18 +153,15 @@ class Client:
     async def _send_for_credentials(
         self, request: AWSPreparedRequest, **_: object
     ) -> AioAWSResponse:
-        """On our transport, these requests get the same certificates and proxy as those to S3."""
+        """botocore's own HTTP client knows neither SSL_CERT_FILE nor Go's rules for NO_PROXY."""
         body: Any = request.body or b""
         data = body.encode() if isinstance(body, str) else body
         try:
-            response = await self._transport.send(
+            response = await self._credentials_transport.send(
                 "credentials", request.method, request.url, _headers(request), data
             )
         except StoreError as error:
-            hint = error.hint
-            if hint == self._target.address_hint:
-                hint = "check the network's path to STS, HTTPS_PROXY and NO_PROXY"
-            raise no_credentials(error, error.op, hint) from None
+            raise no_credentials(error, error.op, error.hint) from None
         return _ReadResponse(request.url, response)
 
     def _explain(self, error: Exception, exchange: _Exchange) -> StoreError:
