@@ -1,0 +1,1 @@
+"""Writes a session, or one job of it, as a zip file of whole plain objects."""

@@ -1,0 +1,125 @@
+"""Chooses what an export of one job holds.
+
+It gets the job's own events and logs, and what Ray recorded about the nodes, which is often why a
+job failed. Files that list all jobs are narrowed to this one. Anything else is left out, because
+the archive may go to someone who should not see the cluster's other jobs.
+"""
+
+import base64
+import contextlib
+import gzip
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from collector.format import layout
+from collector.history import log_owners
+from collector.history.export.archive import Part
+from collector.history.listing import JobRow
+from collector.history.session import Session
+from collector.history.unpacking import BrokenObject, unpacked
+from collector.history.values import BAD_JSON, Json, dig, json_object, objects_in
+from collector.rayio import endpoints
+from collector.stores.base import Entry
+
+_ABOUT_NODES = (
+    endpoints.NODES,
+    endpoints.CLUSTER_METADATA,
+    endpoints.TIMEZONE,
+    endpoints.PLACEMENT_GROUPS,
+)
+_NODE_LOG = re.compile(
+    r"(raylet|gcs_server|monitor)\.[^/]+|events/event_(GCS|RAYLET|AUTOSCALER)\.log"
+)
+_JOB_LISTS = ("events/event_JOBS.log", "export_events/event_EXPORT_SUBMISSION_JOB.log")
+_SEGMENT_START = re.compile(r"-(\d+)\.jsonl")
+
+
+async def parts(session: Session, job: JobRow, entries: Iterable[Entry]) -> list[Part]:
+    own: set[str] = set()
+    async for files in log_owners.select(session, job.name):
+        own |= {file.entry.key for file in files}
+    return list(_Choice(session.keys, job, own).parts(entries))
+
+
+class _Choice:
+    def __init__(self, keys: layout.SessionKeys, job: JobRow, logs: set[str]) -> None:
+        self._keys, self._job, self._logs = keys, job, logs
+        self._id = job.job_id or "no driver"
+        uris = (*_ABOUT_NODES, endpoints.DATASETS + self._id)
+        self._streams = (f"{layout.job_stream(self._id)}/", f"{layout.dataset_stream(self._id)}/")
+        self._answers = {keys.answer(uri) for uri in uris}
+
+    def parts(self, entries: Iterable[Entry]) -> Iterator[Part]:
+        for entry in entries:
+            inside_node = entry.key.removeprefix(self._keys.prefix).partition("/")[2]
+            folder, _, path = inside_node.partition("/")
+            if entry.key == self._keys.answer(endpoints.JOBS):
+                yield Part(entry, self._job_list)
+            elif folder == layout.NODE_EVENTS:
+                yield Part(entry, _lines(self._is_own_event, zipped=path.endswith(".gz")))
+            elif folder == layout.LOGS and path in _JOB_LISTS:
+                yield Part(entry, _lines(self._is_own_record))
+            elif (
+                entry.key in self._answers
+                or folder == layout.MANIFEST
+                or inside_node.startswith(self._streams)
+                or entry.key in self._logs
+                or (folder == layout.LOGS and _NODE_LOG.fullmatch(path))
+                or (folder == layout.METRICS and self._overlaps(entry))
+            ):
+                yield Part(entry)
+
+    def _is_own_event(self, event: Json) -> bool:
+        """Events about nodes count as the job's own. An actor's id ends with its job's."""
+        for name, payload in event.items():
+            if name.startswith("submissionJob"):
+                return bool(dig(payload, "submissionId") == self._job.submission_id)
+            if name == "actorLifecycleEvent":
+                return _hex(dig(payload, "actorId")).endswith(self._id)
+        return True
+
+    def _is_own_record(self, record: Json) -> bool:
+        name = dig(record, "custom_fields", "submission_id") or dig(
+            record, "event_data", "submission_job_id"
+        )
+        return bool(name and name == self._job.submission_id)
+
+    def _job_list(self, content: bytes) -> bytes:
+        try:
+            listed = objects_in(msgspec.json.decode(content))
+        except BAD_JSON:
+            listed = []
+        column = "submission_id" if self._job.submission_id else "job_id"
+        return msgspec.json.encode([job for job in listed if job.get(column) == self._job.name])
+
+    def _overlaps(self, segment: Entry) -> bool:
+        """Whether a segment of metrics was being written at some time during the job."""
+        started, ended = self._job.started_at, self._job.ended_at
+        named = _SEGMENT_START.search(segment.key)
+        first, last = int(named[1]) / 1e9 if named else 0, segment.modified
+        return last >= (started.timestamp() if started else 0) and first <= (
+            ended.timestamp() if ended else math.inf
+        )
+
+
+def _hex(text: object) -> str:
+    try:
+        return base64.b64decode(str(text)).hex()
+    except ValueError:
+        return ""
+
+
+def _lines(is_wanted: Callable[[Json], bool], *, zipped: bool = False) -> Callable[[bytes], bytes]:
+    def narrow(content: bytes) -> bytes:
+        pieces: list[bytes] = []
+        # As for any reader, what comes before damage still counts.
+        with contextlib.suppress(BrokenObject):
+            pieces.extend(unpacked(content))
+        lines = b"".join(pieces).splitlines(keepends=True)
+        kept = b"".join(line for line in lines if (found := json_object(line)) and is_wanted(found))
+        return gzip.compress(kept) if zipped else kept
+
+    return narrow
