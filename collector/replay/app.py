@@ -13,8 +13,10 @@ from collector.history.summary import UnsupportedFormat
 from collector.replay import (
     cluster_routes,
     hosts,
+    list_routes,
     log_routes,
     pages,
+    ray_cli_routes,
     state_routes,
     stored_routes,
     ui,
@@ -62,8 +64,9 @@ def create_app(
 def _add_routes(app: web.Application, store: Store, ui_build: Path | None) -> None:
     app[LIBRARY], app[ui.FILES] = Library(Overlay(store)), ui.list_files(ui_build)
     app.router.add_get("/", pages.index)
+    app.add_routes(list_routes.routes)
     app.router.add_get(SESSION.rstrip("/"), _add_slash)
-    for module in (ui, state_routes, cluster_routes, log_routes, stored_routes):
+    for module in (ui, state_routes, cluster_routes, log_routes, ray_cli_routes, stored_routes):
         app.add_routes(module.routes)
     app.add_routes(stored_routes.fallback)
     app.on_shutdown.append(_stop_loading)

@@ -159,12 +159,15 @@ def raw_id(name: str, text: str) -> bytes:
         raise BadParameter(f"{name} must be hexadecimal, not {text!r}") from None
 
 
+def time_text(request: web.Request, name: str) -> str:
+    # In a query string, the unescaped plus sign of an offset such as +02:00 arrives as a space.
+    return re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d:\d\d$)", r"\1+", request.query.get(name, ""))
+
+
 def moment(request: web.Request) -> int | None:
     if "at" not in request.query:
         return None
-    # In a query string, the unescaped plus sign of an offset such as +02:00 arrives as a space.
-    text = re.sub(r" (?=\d\d:\d\d$)", "+", request.query["at"])
     try:
-        return parse_time(text)
+        return parse_time(time_text(request, "at"))
     except ValueError as error:
         raise BadParameter(f"at must be a time like 2026-01-31T12:00:00Z: {error}") from None
