@@ -19,6 +19,7 @@ from collector.history.resolving import Target
 from collector.history.values import Json
 from collector.settings import SettingsError
 from collector.stores.base import Store
+from collector.stores.old_layout import old_layout_note
 
 
 def add_target(parser: argparse.ArgumentParser, optional: bool = False) -> None:
@@ -78,6 +79,8 @@ async def chosen_directory(options: argparse.Namespace) -> AsyncIterator[Directo
     logging.basicConfig(format="collector: %(message)s")
     async with chosen_store(options.store) as store:
         with contextlib.closing(Directory(store, refresh=options.refresh)) as directory:
+            if text := await old_layout_note(store):
+                note(text)
             try:
                 yield directory
             except BadParameter as error:

@@ -84,10 +84,10 @@ class Sources:
         for report in reports:
             grouped[report.type, report.submission_id or report.job_id].append(report)
         jobs = [_merged(group) for group in grouped.values()]
-        if summary.has_ended and summary.last_data:
+        if summary.stopped_at:
             for job in (job for job in jobs if not job.has_result):
                 job.message = "Collection ended before this job's result was recorded."
-                job.end_time = job.end_time or to_ns(summary.last_data) // 10**6
+                job.end_time = job.end_time or to_ns(summary.stopped_at) // 10**6
         return sorted(jobs, key=lambda job: (job.job_id or "", job.submission_id or ""))
 
 

@@ -1,5 +1,6 @@
 """The rows of the lists of sessions and of jobs, as the commands, pages and routes show them."""
 
+import re
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
 
@@ -16,6 +17,7 @@ from collector.stores.base import Store
 
 # Ray puts this between the reason for a failure and the last lines of the driver's log.
 _BEFORE_THE_LOG = ", last available logs"
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
 _YEAR_3000_MS = 32_503_680_000_000
 
 
@@ -44,11 +46,13 @@ class JobRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def error_summary(self) -> str:
-        """The first line of the error, and the log's last line if the error goes on to quote it."""
+        """The first line of the error, and the last line of the log if that says more."""
         first, _, rest = self.message.partition("\n")
         reason, quotes_log, _ = first.partition(_BEFORE_THE_LOG)
         last = rest.rpartition("\n")[2].strip()
-        return f"{reason}; last line: {last}" if quotes_log and last else reason
+        # Once a driver has started, its workers write to the same log, and any line can be last.
+        is_telling = _EXCEPTION.match(last) or not self.job_id
+        return f"{reason}; last line: {last}" if quotes_log and last and is_telling else reason
 
     def mentions(self, lower_case_text: str) -> bool:
         texts = (
@@ -142,7 +146,7 @@ def _job_row(summary: Summary, address: str, job: Job, *, hidden: bool) -> JobRo
         submission_id=job.submission_id,
         job_id=job.job_id,
         status=job.status or "UNKNOWN",
-        cut_off=summary.has_ended and not job.has_result and not hidden,
+        cut_off=summary.stopped_at is not None and not job.has_result and not hidden,
         hidden=hidden,
         started_at=started,
         ended_at=ended,

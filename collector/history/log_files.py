@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from collector.format import layout
+from collector.history import fetching
 from collector.history.actors import Actor
 from collector.history.errors import BadParameter, Unknown
 from collector.history.index.attempt import Attempt
@@ -125,16 +126,23 @@ async def of_job(session: Session, job: Json) -> list[Extent]:
     if job["driver_node_id"] in summary.nodes:
         with contextlib.suppress(Unknown):
             return await with_generations(session, job["driver_node_id"], name)
-    for node in heads_first(summary):
-        with contextlib.suppress(Unknown):
-            await of_file(session, node, name)
-            return await with_generations(session, node, name)
+
+    async def size_on(node: str) -> int:
+        try:
+            return (await of_file(session, node, name)).end
+        except Unknown:
+            return -1
+
+    # Wherever the driver runs, the head has a short log of this name with Ray's own messages.
+    sizes = dict(zip(summary.nodes, await fetching.gathered(summary.nodes, size_on), strict=True))
+    if found := [node for node, size in sizes.items() if size >= 0]:
+        node = max(found, key=lambda node: (not is_head(summary, node), sizes[node]))
+        return await with_generations(session, node, name)
     raise Unknown(f"no log of job {job['submission_id']!r} is stored")
 
 
-def heads_first(summary: Summary) -> list[str]:
-    heads = {node for node, found in summary.manifests.items() if found.role == "head"}
-    return sorted(summary.nodes, key=lambda node: node not in heads)
+def is_head(summary: Summary, node: str) -> bool:
+    return node in summary.manifests and summary.manifests[node].role == "head"
 
 
 def lives(actor: Actor) -> list[ActorTransition]:

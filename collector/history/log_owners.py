@@ -90,7 +90,8 @@ async def select(
 ) -> AsyncGenerator[list[LogFile], None]:
     """The stored logs, one node at a time and the head first. `job` is either kind of id."""
     wanted = await job_scan.find_job(session, job) if job else None
-    chosen = log_files.heads_first(await session.summary())
+    summary = await session.summary()
+    chosen = sorted(summary.nodes, key=lambda node: not log_files.is_head(summary, node))
     if node:
         chosen = [await find_node(session, node)]
 
@@ -113,7 +114,7 @@ async def find_node(session: Session, text: str) -> str:
     summary, name = await session.summary(), text.strip().lower()
     found = [node for node in summary.nodes if name and node.startswith(name)]
     if name == "head":
-        found = [node for node, each in summary.manifests.items() if each.role == "head"]
+        found = [node for node in summary.nodes if log_files.is_head(summary, node)]
     if not found:
         found = [
             node.id

@@ -10,6 +10,7 @@ from collector.history import catalog, jobs
 from collector.history.catalog import CatalogError
 from collector.history.directory import Directory
 from collector.history.listing import JobRow
+from collector.stores.old_layout import old_layout_note
 
 LATEST = "latest"
 _SHOWN = 5
@@ -50,7 +51,8 @@ async def _resolve(directory: Directory, text: str) -> Target:
     if not known:
         raise CatalogError(
             f"{store.location} holds no session",
-            hint=f"the store should be the folder or prefix that holds {layout.MARKERS}",
+            hint=await old_layout_note(store)
+            or f"the store should be the folder or prefix that holds {layout.MARKERS}",
         )
     name = text.strip().strip("/").lower()
     if not name:
@@ -77,7 +79,7 @@ async def _resolve(directory: Directory, text: str) -> Target:
     if not found:
         raise CatalogError(
             f"no session in {store.location} matches {text.strip()!r}, and no job has that id",
-            hint="`collector ls` and `collector jobs` list them",
+            hint=await old_layout_note(store) or "`collector ls` and `collector jobs` list them",
         )
     choices = ", ".join(known[keys] for keys in found[:_SHOWN])
     more = f" and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""

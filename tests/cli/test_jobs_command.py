@@ -126,3 +126,10 @@ def test_mistakes(run, arguments, words):
     status, output, error = run("jobs", *arguments)
     assert (status, output) == (2, "")
     assert words in error
+
+
+def test_the_layout_of_kuberay_1_6_is_named(tmp_path, run):
+    (tmp_path / "old/metadir/demo_default").mkdir(parents=True)
+    (tmp_path / "old/metadir/demo_default" / NAME).touch()
+    for command in (["ls"], ["jobs"], ["grep", "a", "latest"]):
+        assert "KubeRay 1.6" in run(*command, store=tmp_path / "old")[2]
