@@ -62,6 +62,15 @@ async def test_a_submission_id_that_was_used_again(stored):
         assert (await viewer.json("api/jobs/s"))["status"] == "RUNNING"
 
 
+async def test_ids_ignore_case_and_a_job_needs_no_driver(stored):
+    stored.answer(endpoints.JOBS, [{**POLLED, "job_id": "0a000000"}, {"submission_id": "typo"}])
+    stored.log("job-driver-s.log", b"hello")
+    async with viewing(stored) as viewer:
+        assert await viewer.json("api/jobs/0A000000") == await viewer.json("api/jobs/S")
+        assert await viewer.json("api/jobs/0A000000/logs") == {"logs": "hello"}
+        assert (await viewer.json("api/jobs/typo"))["job_id"] is None
+
+
 async def test_a_plain_driver(stored):
     stored.events([*made.node(), *made.driver(("CREATED", 1), ("FINISHED", 2))])
     async with viewing(stored) as viewer:

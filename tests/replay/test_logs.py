@@ -64,6 +64,13 @@ async def test_listing_by_glob(stored):
         assert await listed("*proxy*") == {}
 
 
+async def test_a_folder_whose_name_looks_like_a_glob(stored):
+    stored.log("d[1]/a.log", b"")
+    async with viewing(stored) as viewer:
+        found = await viewer.data(f"api/v0/logs?node_id={HEAD}&glob={quote('d[1]/*')}")
+    assert found["result"] == {"internal": ["d[1]/a.log"]}
+
+
 def logged_task(number, began, ended, start, end):
     log = {"stdoutFile": f"/tmp/ray/s/logs/{WORKER_LOG}", "stdoutStart": start}
     log |= {} if end is None else {"stdoutEnd": end}
@@ -103,6 +110,13 @@ async def test_an_actors_log_is_that_of_its_last_life_that_left_one(stored):
     async with viewing(stored) as viewer:
         assert await viewer.text(f"api/v0/logs/file?actor_id={'ab' * 16}") == "second"
         assert await viewer.text(f"api/v0/logs/stream?node_id={WORKER}&pid=12") == "second"
+        life = f"api/v0/logs/file?actor_id={'ab' * 16}&inline=1&life="
+        first = await viewer.get(life + "1")
+        assert (await first.text(), first.content_disposition) == ("first", None)
+        assert "no log of life 3" in await viewer.text(life + "3", 404)
+        assert "it had 3" in await viewer.text(life + "4", 404)
+        await viewer.get(life + "0", 400)
+        await viewer.get(life + "1&live=1", 400)
 
 
 async def test_job_logs_are_json_whatever_their_bytes(stored, monkeypatch):

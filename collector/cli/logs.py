@@ -1,0 +1,175 @@
+"""`collector logs`: the log of a job, a task, an actor or a node."""
+
+import argparse
+import asyncio
+import logging
+import sys
+
+import msgspec
+
+from collector.cli import finding
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.cli.log_output import Output, Writer
+from collector.common.text import byte_size, printable
+from collector.history import job_scan, log_choice, log_files, log_follow, log_owners, log_text
+from collector.history.errors import BadParameter, Unknown
+from collector.history.listing import JobRow
+from collector.history.log_choice import Choice, Section
+from collector.history.session import Session
+
+
+def main(argv: list[str]) -> int:
+    options = _parse(argv)
+    logging.basicConfig(format="collector: %(message)s")
+    try:
+        asyncio.run(_logs(options))
+    except (BadParameter, Unknown) as error:
+        raise CommandError(printable(str(error))) from None
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = command_parser("logs")
+    finding.add_target(parser)
+    add, count = parser.add_argument, finding.count
+    add("--job", metavar="ID", help="a job of that session: a submission id or a job id")
+    one = parser.add_mutually_exclusive_group().add_argument
+    one("--task", help="each attempt of this task: its name, its id or the start of its id")
+    one("--actor", help="each life of this actor: its name, class, id or the start of its id")
+    one("--file", metavar="PATH", help="a file of --node or else of the head, such as raylet.out")
+    add("--attempt", type=count, metavar="N", help="only this attempt of the task, counted from 0")
+    add("--life", type=count, metavar="N", help="only this life of the actor, counted from 1")
+    add("--stream", choices=("out", "err"), help="only this stream of the task or actor")
+    add("--node", help="the start of an id, an IP, a host name or `head`; alone, lists its files")
+    add("-n", "--tail", type=count, metavar="N", help="only the last N lines of each log")
+    add("-f", "--follow", action="store_true", help="go on printing until it has ended")
+    add(
+        "--format",
+        choices=("text", "json", "raw"),
+        default="text",
+        help="text escapes control characters, json is an object a line, raw is byte for byte",
+    )
+    add("--json", dest="format", action="store_const", const="json", help="--format json")
+    options = parser.parse_args(argv)
+    is_process = options.task is not None or options.actor is not None
+    is_listing = options.node is not None and options.file is None
+    for is_wrong, problem in (
+        (options.attempt is not None and options.task is None, "--attempt needs --task"),
+        (options.life is not None and options.actor is None, "--life needs --actor"),
+        (options.stream and not is_process, "--stream needs --task or --actor"),
+        (options.node is not None and is_process, "--node cannot go with --task or --actor"),
+        (is_listing and (options.follow or options.tail is not None), "--node needs --file here"),
+        (options.format == "raw" and sys.stdout.isatty(), "--format raw needs a file or a pipe"),
+    ):
+        if is_wrong:
+            parser.error(problem)
+    return options
+
+
+async def _logs(options: argparse.Namespace) -> None:
+    async with chosen_store(options.store) as store:
+        target = await finding.find_target(store, options.session, options.job)
+        session = Session(store, target.keys)
+        (await session.summary()).check_format()
+        if options.node is not None and options.file is None:
+            await _list_files(session, options)
+            return
+        job = target.job.name if target.job else None
+        if options.file is not None:
+            choice = await _of_file(session, options.node, options.file)
+        elif options.task is not None or options.actor is not None:
+            choice = await _of_process(session, target.job, options)
+        else:
+            job = job or await _newest_submission(session)
+            choice = Choice([Section(await _of_driver(session, job, wait=options.follow))])
+        for note in choice.notes:
+            finding.note(note)
+        await _print(session, choice.sections, job, options)
+
+
+async def _list_files(session: Session, options: argparse.Namespace) -> None:
+    node = await log_owners.find_node(session, options.node)
+    for path, entry in sorted((await session.logs(node)).items()):
+        if options.format == "json":
+            print(finding.json_line({"node": node, "file": path, "bytes": entry.size}))
+        else:
+            print(f"{byte_size(entry.size):>9}  {printable(path)}")
+
+
+async def _of_file(session: Session, node: str | None, path: str) -> Choice:
+    nodes = (await session.summary()).nodes
+    if node is not None or len(nodes) != 1:
+        nodes = [await log_owners.find_node(session, "head" if node is None else node)]
+    return Choice([Section(await log_files.with_generations(session, nodes[0], path))])
+
+
+async def _of_process(session: Session, job: JobRow | None, options: argparse.Namespace) -> Choice:
+    if job and not job.job_id:
+        raise Unknown(f"job {job.name} started no driver, so it has no tasks or actors")
+    job_id = job.job_id if job else None
+    streams = [options.stream] if options.stream else ["out", "err"]
+    if options.task is not None:
+        return await log_choice.of_task(session, options.task, job_id, options.attempt, streams)
+    return await log_choice.of_actor(session, options.actor, job_id, options.life, streams)
+
+
+async def _newest_submission(session: Session) -> str:
+    submitted = [job for job in (await job_scan.scan_jobs(session)).jobs if job.submission_id]
+    if not submitted:
+        raise Unknown("no job was submitted in this session; choose a --task, --actor or --node")
+    name = str(max(submitted, key=lambda job: job.start_time or 0).submission_id)
+    if len(submitted) > 1:
+        finding.note(f"the session has {len(submitted)} submitted jobs; took the newest, {name}")
+    return name
+
+
+async def _of_driver(session: Session, job: str, *, wait: bool) -> list[log_files.Extent]:
+    if wait:
+        return await log_follow.await_job_log(session, job)
+    found = await job_scan.find_job(session, job)
+    return await log_files.of_job(session, msgspec.structs.asdict(found))
+
+
+async def _print(
+    session: Session, sections: list[Section], job: str | None, options: argparse.Namespace
+) -> None:
+    output, followed = Output(session.keys, options.format), []
+    may_follow = options.follow and (await session.summary()).ending == "running"
+    for section in sections:
+        extents, writer = section.extents, output.writer(section)
+        if options.tail is not None:
+            extents = await log_text.last_lines(session.store, extents, options.tail)
+        async for piece in log_text.content(session.store, extents):
+            writer.add(piece)
+        if may_follow and section.may_grow:
+            followed.append((section, writer))
+        else:
+            writer.add(b"", is_last=True)
+    if followed:
+        await _follow(session, followed, job)
+
+
+async def _follow(
+    session: Session, followed: list[tuple[Section, Writer]], job: str | None
+) -> None:
+    about = followed[0][0].about
+    followers = {writer: log_follow.Follower(session, each.extents) for each, writer in followed}
+
+    async def is_over() -> bool:
+        if about:
+            return await log_follow.is_over(session) or await log_choice.has_ended(session, about)
+        return await log_follow.is_over(session, job)
+
+    async for _ in log_follow.polls(is_over):
+        for writer, follower in list(followers.items()):
+            async for piece in follower.news():
+                # The worker's next task can begin before we hear that this one has ended.
+                if "task_id" in about and log_owners.TASK_MARK in piece:
+                    writer.add(piece.partition(log_owners.TASK_MARK)[0])
+                    del followers[writer]
+                    break
+                writer.add(piece)
+        if not followers:
+            break
+    for _, writer in followed:
+        writer.add(b"", is_last=True)
