@@ -11,6 +11,7 @@ NODES = "/nodes?view=summary"
 DATASETS = "/api/data/datasets/"
 CLUSTER_METADATA = "/api/v0/cluster_metadata"
 TIMEZONE = "/timezone"
+PLATFORM_EVENTS = "/api/v0/platform_events"
 NODE_LIST = "/api/v0/nodes?limit=10000"
 
 
