@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.history.index.decoding import BrokenObject, decode_object
     from collector.history.index.history import History
     from collector.history.index.staging import Batch
-    from collector.history.metrics.assembly import Assembler
+    from collector.history.metrics import assembly
     from collector.rayio import endpoints
     from collector.rayio.events import batch, routing
     from collector.rayio.export_records import BadRecord, Translator
@@ -76,9 +76,9 @@ def names(data):
 
 def metrics(data):
     families = scrape_line.Cutter(data, scrape_line.Matcher(["*"]))
-    assembler = Assembler(lambda *_: True)
-    assembler.add("node", scrape_line.line(1, map(msgspec.json.encode, families)))
-    assert "unreadable scrapes" not in assembler.metrics.skipped
+    line = scrape_line.line(1, map(msgspec.json.encode, families))
+    rows = assembly.rows("node", "key", line)
+    assert "unreadable scrapes" not in [row.help for row in rows if row.name == assembly.SKIPPED]
 
 
 def exports(data):

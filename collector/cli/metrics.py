@@ -2,18 +2,35 @@
 
 import argparse
 import asyncio
+import dataclasses
 import importlib.util
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from collector.cli import finding
 from collector.cli.commands import CommandError, chosen_store, command_parser
 from collector.format.layout import SessionKeys
-from collector.history.catalog import find_session
-from collector.history.metrics import loading, openmetrics, rllib, rllib_report, table, tabular
-from collector.history.metrics.selection import Selection
-from collector.history.metrics.series import Metrics, Series
-from collector.history.progress import Progress
+from collector.history.index import database
+from collector.history.log_text import safe
+from collector.history.metrics import (
+    display,
+    folding,
+    openmetrics,
+    overview,
+    rllib,
+    rllib_report,
+    selection,
+    table,
+    tabular,
+)
+from collector.history.metrics.reading import Metrics
+from collector.history.metrics.scope import EVERYTHING, Scope, job_span
+from collector.history.resolving import Target
+from collector.history.session import Session
+
+# With these, the whole process stays below 256 MiB.
+_DATABASE_LIMITS = "SET memory_limit = '96MB'; SET threads = 1"
 
 
 def main(argv: list[str]) -> int:
@@ -22,89 +39,118 @@ def main(argv: list[str]) -> int:
         raise CommandError(
             "--plot needs matplotlib: run `pip install '.[plot]'` in the collector's source folder"
         )
-    selection = Selection([f"{rllib.PREFIX}*"] if options.rllib else options.match or ["*"])
-    keys, metrics = asyncio.run(_load(options, selection))
-    for what, count in sorted(metrics.skipped.items()):
-        print(f"collector: skipped {what}: {count}", file=sys.stderr)
-    series = selection.of(metrics.series, buckets=options.rllib or options.format != "table")
-    if not any(metrics.scrapes.values()):
-        raise CommandError(f"no scrape of {keys.name} can be read")
-    if options.rllib:
-        _show_rllib(options, keys, series)
-    elif series:
-        _show_series(options, keys, metrics, series)
-    else:
-        raise CommandError(
-            f"no stored metric of {keys.name} matches {','.join(options.match or '*')!r}; "
-            "a glob covers a whole name, as in 'ray_node_*' or '*cpu*'"
-        )
+    with database.failures():
+        database.cursor().execute(_DATABASE_LIMITS)
+        keys, scope, metrics = asyncio.run(_open(options))
+        if options.rllib:
+            _show_rllib(options, keys, rllib.stored_runs(metrics, scope.start_ms or 0))
+        else:
+            _show_series(options, keys, metrics)
     return 0
 
 
 def _options(argv: list[str]) -> argparse.Namespace:
     parser = command_parser("metrics")
-    parser.add_argument("session", metavar="SESSION", help="a name, a unique part, or `latest`")
+    finding.add_target(parser)
     view = parser.add_mutually_exclusive_group()
     view.add_argument(
         "--match",
         metavar="GLOB",
         action="extend",
         type=lambda text: [glob.strip() for glob in text.split(",")],
-        help="only these metrics; comma-separated or repeated",
+        help="show the series of these metrics instead of an overview; comma-separated or repeated",
     )
     view.add_argument("--rllib", action="store_true", help="show where training time went")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--since", type=finding.moment, metavar="WHEN", help="from then: 90m or 2026-01-31T12:00")
+    add("--until", type=finding.moment, metavar="WHEN", help="up to then")
+    add(
         "--format",
         choices=("table", "openmetrics", "csv", "json"),
         default="table",
         help="what to write to standard output (default: table)",
     )
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png or .svg")
+    add("--plot", metavar="FILE", type=Path, help="also draw a .png or .svg")
     options = parser.parse_args(argv)
     if options.plot and options.plot.suffix.lower() not in (".png", ".svg"):
         parser.error(f"--plot takes a .png or .svg file, not {options.plot}")
     if options.rllib and options.format == "openmetrics":
         parser.error("--rllib has no OpenMetrics form; for its samples use --match 'ray_rllib_*'")
+    if options.since and options.until and options.since > options.until:
+        parser.error("--since is later than --until")
     return options
 
 
-async def _load(options: argparse.Namespace, selection: Selection) -> tuple[SessionKeys, Metrics]:
+async def _open(options: argparse.Namespace) -> tuple[SessionKeys, Scope, Metrics]:
     async with chosen_store(options.store) as store:
-        keys = await find_session(store, options.session)
-        objects = await loading.list_objects(store, keys)
-        if not objects:
-            raise CommandError(
-                f"{keys.name} has no stored metrics: its collector had "
-                "RAY_COLLECTOR_METRICS_INTERVAL=0, could not scrape Ray, or was KubeRay's"
-            )
-        with Progress("reading metrics") as progress:
-            return keys, await loading.load(store, objects, selection.wants, progress)
+        target = await finding.find_target(store, options.session)
+        session, scope = Session(store, target.keys), _scope(options, target)
+        # RLlib's totals count from each process's start, so that view needs the earlier samples.
+        folded = dataclasses.replace(scope, start_ms=None) if options.rllib else scope
+        parts = await folding.parts(session, folded)
+        ending = (await session.summary()).last_data
+    name, metrics = target.keys.name, Metrics(database.cursor(), parts, folded)
+    if not parts:
+        raise CommandError(
+            f"{name} has no stored metrics: its collector had "
+            "RAY_COLLECTOR_METRICS_INTERVAL=0, could not scrape Ray, or was KubeRay's"
+        )
+    for what, count in metrics.skipped.items():
+        finding.note(f"skipped {what}: {count}")
+    if not metrics.scrapes and scope == EVERYTHING:
+        raise CommandError(f"no scrape of {name} can be read")
+    if not metrics.scrapes:
+        last = f"; its last data is from {finding.time_cell(ending)} UTC" if ending else ""
+        raise CommandError(f"{name} has no scrape {_span(scope)}{last}")
+    if target.job:
+        finding.note(f"these are the whole cluster's metrics {_span(scope)}, for {target.job.name}")
+    return target.keys, scope, metrics
 
 
-def _show_series(
-    options: argparse.Namespace, keys: SessionKeys, metrics: Metrics, series: list[Series]
-) -> None:
+def _scope(options: argparse.Namespace, target: Target) -> Scope:
+    job = target.job
+    start, end = job_span(job.started_at, job.ended_at) if job else (None, None)
+    return Scope.between(options.since or start, options.until or end)
+
+
+def _span(scope: Scope) -> str:
+    start = "its start" if scope.start_ms is None else display.moment(scope.start_ms)
+    return f"from {start} to {'its end' if scope.end_ms is None else display.moment(scope.end_ms)}"
+
+
+def _show_series(options: argparse.Namespace, keys: SessionKeys, metrics: Metrics) -> None:
+    globs = options.match or ["*"]
+    chosen = selection.matching(metrics.catalog, globs, buckets=options.format != "table")
+    if not chosen:
+        raise CommandError(
+            f"no stored metric of {keys.name} matches {','.join(globs)!r}; "
+            "a glob covers a whole name, as in 'ray_node_*' or '*cpu*'"
+        )
     if options.plot:
         from collector.history.metrics import plot
 
-        drawn = Selection(options.match or ["*"]).of(series, buckets=False)
-        if (names := len({one.name for one in drawn})) > plot.MAX_PANELS:
+        drawn = selection.names(selection.matching(chosen, globs, buckets=False))
+        if len(drawn) > plot.MAX_PANELS:
             raise CommandError(
-                f"{names} metrics are too many for one picture; "
+                f"{len(drawn)} metrics are too many for one picture; "
                 f"choose up to {plot.MAX_PANELS} with --match, as in --match 'ray_node_mem_*'"
             )
-        _save(options.plot, plot.render(plot.of_series(drawn, _title(keys)), _kind(options.plot)))
-    if options.format == "table":
-        ascii_only = not sys.stdout.encoding.lower().startswith("utf")
-        _print(table.lines(metrics, series, ascii_only=ascii_only))
-    elif options.format == "openmetrics":
-        _write(openmetrics.text(series, keys.cluster.name))
+        figure = plot.of_series(metrics.series(drawn), _title(keys))
+        _save(options.plot, plot.render(figure, _kind(options.plot)))
+    ascii_only = not sys.stdout.encoding.lower().startswith("utf")
+    if options.format == "openmetrics":
+        _write(openmetrics.text(metrics, chosen, keys.cluster.name))
+    elif options.format == "csv":
+        _write(tabular.csv_text(metrics, selection.names(chosen)))
+    elif options.format == "json":
+        _write(tabular.json_text(metrics.series(selection.names(chosen))))
+    elif options.match:
+        _print(table.lines(metrics, chosen, ascii_only=ascii_only))
     else:
-        _write(tabular.csv_text(series) if options.format == "csv" else tabular.json_text(series))
+        _print(overview.lines(metrics, ascii_only=ascii_only))
 
 
-def _show_rllib(options: argparse.Namespace, keys: SessionKeys, series: list[Series]) -> None:
-    runs = rllib.runs(series)
+def _show_rllib(options: argparse.Namespace, keys: SessionKeys, runs: list[rllib.Run]) -> None:
     if not runs:
         raise CommandError(
             f"{keys.name} has no RLlib metrics: it trained nothing for as long as one scrape "
@@ -143,4 +189,6 @@ def _print(lines: Iterable[str]) -> None:
 
 def _write(pieces: Iterable[str]) -> None:
     # These formats are UTF-8 with bare newlines, whatever the terminal's are.
+    if sys.stdout.isatty():
+        pieces = map(safe, pieces)
     sys.stdout.buffer.writelines(piece.encode() for piece in pieces)

@@ -57,7 +57,7 @@ async def _nodes_at(session: Session, at: int | None) -> list[nodes.Node]:
 async def _described(session: Session, found: list[nodes.Node], at: int | None) -> list[Json]:
     if at is None:
         return [node_views.for_ui(node, None, {}) for node in found]
-    usage = await metrics.node_usage(session.store, session.keys, to_datetime(at))
+    usage = await metrics.node_usage(session, to_datetime(at))
     return [
         node_views.for_ui(node, at, {} if node.death else usage.get(node.id, {})) for node in found
     ]

@@ -62,7 +62,7 @@ async def built_in(request: web.Request, session: Session) -> web.Response:
 @routes.get("api/data/datasets/{job}")
 async def datasets(request: web.Request, session: Session) -> web.Response:
     stored = await session.answer(endpoints.DATASETS + request.match_info["job"])
-    filled = await metrics.fill_datasets(session.store, session.keys, stored)
+    filled = await metrics.fill_datasets(session, stored)
     return plain(filled or {"datasets": []})
 
 

@@ -9,10 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from collector.format import scrape_line
-from collector.history.metrics import loading
-from collector.stores.base import StoreError
-from tests.history.metrics.stored import KEYS, SCRAPE, START, WORKER, family, line, put, read, write
-from tests.replay.serving import WatchedStore
+from tests.history.metrics.stored import SCRAPE, START, WORKER, family, line, put, read, write
 
 
 def samples_of(metrics):
@@ -143,13 +140,3 @@ async def test_only_counters_are_carried_over_resets(tmp_path):
     counter, gauge = (one.curve() for one in (await read(tmp_path)).series)
     assert (list(counter.values), counter.resets) == ([5, 9, 11, 13, 14], 2)
     assert (list(gauge.values), gauge.resets) == ([5, 9, 2, 4, 1], 0)
-
-
-async def test_one_failed_read_does_not_fail_a_load(tmp_path):
-    write(tmp_path, [family("g", "gauge", {"": 7})])
-    store = WatchedStore(tmp_path)
-    objects = await loading.list_objects(store, KEYS)
-    [[entry]] = objects.values()
-    store.faults[entry.key] = [StoreError("503: Slow Down")]
-    [series] = (await loading.load(store, objects, lambda *_: True)).series
-    assert list(series.samples()[1]) == [7]

@@ -1,11 +1,9 @@
 """Reading a session's stored metrics.
 
-For the dashboard's routes:
-
-    answer = await fill_datasets(store, keys, answer)   # a parsed api/data/datasets/<job> answer
-    usage = await node_usage(store, keys, at)           # {node id: {"cpu", "cpus", "mem"}}
+`assembly` turns a stored object into rows, `folding` keeps those as Parquet in the local cache, and
+`reading` gives them back as series. The other modules are views of those series.
 """
 
-from collector.history.metrics.gaps import fill_datasets, node_usage
+from collector.history.metrics.gaps import fill_datasets, last_usage, node_usage
 
-__all__ = ["fill_datasets", "node_usage"]
+__all__ = ["fill_datasets", "last_usage", "node_usage"]

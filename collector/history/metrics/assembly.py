@@ -1,28 +1,57 @@
-"""Turns stored scrapes, which are rows, into series, which are columns.
+"""Turns one stored object, which has a line for each scrape, into a row for each series.
 
-A family's series seldom change between scrapes. They are parsed when they do, and in between
-only whole rows of values are copied, so the cost is by family and not by sample.
+A family's series seldom change between scrapes. Their labels are parsed when they do, and in
+between only whole lists of values are copied, so most of the cost is by family and not by sample.
 """
 
+import functools
+import math
 import re
-from array import array
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from collector.history.metrics.series import Metrics, Series
+from collector.format.scrape_line import spell
+from collector.history.metrics.series import Times, Values, in_time_order
+from collector.history.unpacking import BrokenObject, inflated, sliced
+from collector.history.values import BAD_JSON
+
+# Two kinds of row describe the object itself. No metric can have these names.
+SCRAPES = "#scrapes"  # its times are those of the object's scrapes
+SKIPPED = "#skipped"  # `help` says what could not be read, and `samples` how many
 
 _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _NO_LABELS = msgspec.Raw(b"{}")
+_MAX_PLAIN_BYTES = 256 * 2**20  # the daemon seals an object at 8 MiB
+
+
+class Row(msgspec.Struct, gc=False):
+    """The samples that one object has of one series.
+
+    Times and values are JSON arrays in text. DuckDB hands a list to Python number by number,
+    which is four times slower than parsing the text, and SQL can still cast the text to a list.
+    """
+
+    node: str
+    family: str
+    type: str
+    help: str
+    name: str
+    labels: str  # a JSON object, with sorted keys
+    first_ms: int
+    last_ms: int
+    samples: int
+    times: str
+    values: str
 
 
 class _Family(msgspec.Struct, gc=False):
-    """`scrapes.Family`, with its bulk left unparsed."""
+    """`scrape_line.Family`, with its bulk left unparsed."""
 
     name: str
     type: str
@@ -37,126 +66,139 @@ class _Scrape(msgspec.Struct, gc=False):
     families: list[_Family]
 
 
-_SCRAPE = msgspec.json.Decoder(_Scrape)
-_VALUES = msgspec.json.Decoder(list[float], strict=False)
+class _Identity(NamedTuple):
+    family: str
+    type: str
+    name: str
+    labels: str
 
 
 @dataclass(slots=True)
-class _Rows:
+class _Run:
     """Consecutive scrapes of a family that have the same series."""
 
     family: _Family
-    columns: list[Series | None]
-    times: "array[int]" = field(default_factory=lambda: array("q"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
+    columns: list[_Identity | None]
+    times: list[int] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)  # scrape after scrape
 
 
-class Assembler:
-    def __init__(self, wanted: Callable[[str, str], bool]) -> None:
-        self.metrics = Metrics()
-        self._wanted = wanted
-        self._verdicts: dict[tuple[str, str], bool] = {}
-        self._parsed: dict[str, tuple[str, dict[str, str]] | None] = {}
-        self._by_text: dict[tuple[str, str, bytes], dict[str, Series | None]] = {}
-        self._by_labels: dict[object, Series] = {}
-        self._latest: dict[Series, int] = {}
-        self._shared: dict[bytes, bytes] = {}
-        self._open: dict[Series, tuple[array[int], array[float]]] = {}
+_SCRAPE = msgspec.json.Decoder(_Scrape)
+VALUES = msgspec.json.Decoder(list[float], strict=False)  # which also takes "NaN" and "Inf"
 
-    def add(self, node: str, plain: bytes) -> None:
-        """Take in one object's lines."""
-        scrapes: dict[int, _Scrape] = {}
-        for line in plain.split(b"\n"):
-            try:
-                if line and not line.isspace():
-                    scrape = _SCRAPE.decode(line)
-                    scrapes.setdefault(scrape.time_ms, scrape)
-            except _UNREADABLE:
-                self.metrics.skipped["unreadable scrapes"] += 1
-        self.metrics.scrapes.setdefault(node, []).extend(sorted(scrapes))
-        rows: dict[str, _Rows] = {}
-        for time in sorted(scrapes):
-            self._add_scrape(node, scrapes[time], rows)
-        for rest in rows.values():
-            self._transpose(rest)
-        for series, arrays in self._open.items():
-            times, values = (self._shared.setdefault(b, b) for b in (a.tobytes() for a in arrays))
-            if not series.chunks:
-                self.metrics.series.append(series)
-            series.chunks.append((times, values))
-        self._open.clear()
 
-    def _add_scrape(self, node: str, scrape: _Scrape, rows: dict[str, _Rows]) -> None:
+def rows(node: str, key: str, body: bytes | None) -> Iterator[Row]:
+    """The object's rows. What is damaged is counted and passed over."""
+    skipped: Counter[str] = Counter()
+    scrapes = _scrapes(_unpacked(key, body, skipped), skipped)
+    runs = _runs(scrapes, skipped)
+    places: dict[_Identity, list[tuple[_Run, int]]] = defaultdict(list)
+    for run in runs:
+        for index, identity in enumerate(run.columns):
+            if identity and run.times:
+                places[identity].append((run, index))
+    skipped["unreadable series"] = len(
+        {(run.family.name, i) for run in runs for i, found in enumerate(run.columns) if not found}
+    )
+    for identity, found in places.items():
+        times = [time for run, _ in found for time in run.times] if found[1:] else found[0][0].times
+        values: list[float] = []
+        for run, index in found:
+            values += run.values[index :: len(run.columns)]
+        if found[1:]:
+            times, values = in_time_order(times, values)
+        yield _row(node, identity, found[0][0].family.help, times, values)
+    if times := [scrape.time_ms for scrape in scrapes]:
+        yield _row(node, _Identity(SCRAPES, "", SCRAPES, "{}"), "", times, [1.0] * len(times))
+    for what, count in (+skipped).items():
+        yield Row(node, SKIPPED, "", what, SKIPPED, "{}", 0, 0, count, "[]", "[]")
+
+
+def _row(node: str, identity: _Identity, description: str, times: Times, values: Values) -> Row:
+    family, kind, name, labels = identity
+    numbers = values if math.isfinite(sum(values)) else list(map(_as_json, values))
+    texts = msgspec.json.encode(times).decode(), msgspec.json.encode(numbers).decode()
+    return Row(
+        node, family, kind, description, name, labels, times[0], times[-1], len(times), *texts
+    )
+
+
+def _as_json(value: float) -> float | str:
+    return value if math.isfinite(value) else spell(value).lstrip("+")
+
+
+def _unpacked(key: str, body: bytes | None, skipped: Counter[str]) -> bytearray:
+    plain = bytearray()
+    is_whole = body is not None
+    try:
+        for piece in (inflated if key.endswith(".gz") else sliced)(body or b""):
+            plain += piece
+            if len(plain) > _MAX_PLAIN_BYTES:
+                raise BrokenObject("it unpacks to more than any daemon writes")
+    except BrokenObject:
+        is_whole = False
+    if not is_whole:
+        skipped["damaged objects"] += 1
+        del plain[plain.rfind(b"\n") + 1 :]
+    return plain
+
+
+def _scrapes(plain: bytearray, skipped: Counter[str]) -> list[_Scrape]:
+    """Oldest first, and one for each time."""
+    found: dict[int, _Scrape] = {}
+    for line in plain.split(b"\n"):
+        try:
+            if line and not line.isspace():
+                scrape = _SCRAPE.decode(line)
+                found.setdefault(scrape.time_ms, scrape)
+        except BAD_JSON:
+            skipped["unreadable scrapes"] += 1
+    return [found[time] for time in sorted(found)]
+
+
+def _runs(scrapes: list[_Scrape], skipped: Counter[str]) -> list[_Run]:
+    runs: list[_Run] = []
+    latest: dict[tuple[str, int], _Run] = {}
+    for scrape in scrapes:
         previous, piece = "", 0
         for family in scrape.families:
-            kind = (family.name, family.type)
-            if (wanted := self._verdicts.get(kind)) is None:
-                wanted = self._verdicts[kind] = self._wanted(*kind)
-            if not wanted:
-                continue
+            # A large family is stored as several pieces with one name.
             previous, piece = family.name, piece + 1 if family.name == previous else 0
-            slot = f"{family.name} {piece}" if piece else family.name
-            run = rows.get(slot)
+            run = latest.get((family.name, piece))
             try:
                 if not run or (
                     run.family.series != family.series or run.family.labels != family.labels
                 ):
-                    columns = self._columns(node, family)
-                    if run:
-                        self._transpose(run)
-                    run = rows[slot] = _Rows(family, columns)
-                values = _VALUES.decode(family.values)
-            except _UNREADABLE:
+                    run = latest[family.name, piece] = _Run(family, _columns(family))
+                    runs.append(run)
+                values = VALUES.decode(family.values)
+            except BAD_JSON:
                 run = None
             if run and len(values) == len(run.columns):
                 run.times.append(scrape.time_ms)
-                run.values.fromlist(values)
+                run.values += values
             else:
-                self.metrics.skipped["unreadable families"] += 1
-
-    def _transpose(self, rows: _Rows) -> None:
-        if not rows.times:
-            return
-        for index, series in enumerate(rows.columns):
-            if series is None:
-                continue
-            if self._latest.get(series, -1) >= rows.times[0]:
-                series.ordered = False
-            self._latest[series] = rows.times[-1]
-            if (arrays := self._open.get(series)) is None:
-                arrays = self._open[series] = (array("q"), array("d"))
-            arrays[0].extend(rows.times)
-            arrays[1].extend(rows.values[index :: len(rows.columns)])
-
-    def _columns(self, node: str, family: _Family) -> list[Series | None]:
-        texts = msgspec.json.decode(family.series, type=list[str])
-        shared = msgspec.json.decode(family.labels, type=dict[str, str])
-        known = self._by_text.setdefault((node, family.name, bytes(family.labels)), {})
-        for text in texts:
-            if text not in known:
-                known[text] = self._series(node, family, shared, text)
-        return [known[text] for text in texts]
-
-    def _series(
-        self, node: str, family: _Family, shared: dict[str, str], text: str
-    ) -> Series | None:
-        whole = family.name + text
-        if whole not in self._parsed:
-            self._parsed[whole] = _parse(whole)
-        name, own = self._parsed[whole] or ("", {})
-        labels = {key: value for key, value in sorted((shared | own).items()) if value}
-        names_fit = _METRIC_NAME.fullmatch(name) and _METRIC_NAME.fullmatch(family.name)
-        if not names_fit or not all(map(_LABEL_NAME.fullmatch, labels)):
-            self.metrics.skipped["unreadable series"] += 1
-            return None
-        series = Series(family.name, family.type, family.help, name, labels, node)
-        return self._by_labels.setdefault((node, name, *labels.items()), series)
+                skipped["unreadable families"] += 1
+    return runs
 
 
-def _parse(series: str) -> tuple[str, dict[str, str]] | None:
+def _columns(family: _Family) -> list[_Identity | None]:
+    texts = msgspec.json.decode(family.series, type=list[str])
+    shared = tuple(msgspec.json.decode(family.labels, type=dict[str, str]).items())
+    return [_identity(family.name, family.type, shared, text) for text in texts]
+
+
+@functools.lru_cache(8192)
+def _identity(
+    family: str, kind: str, shared: tuple[tuple[str, str], ...], text: str
+) -> _Identity | None:
     try:
-        [family] = text_string_to_metric_families(f"{series} 0\n")
-        [sample] = family.samples
+        [parsed] = text_string_to_metric_families(f"{family}{text} 0\n")
+        [sample] = parsed.samples
     except (ValueError, IndexError):
         return None
-    return sample.name, sample.labels
+    labels = {key: value for key, value in sorted((dict(shared) | sample.labels).items()) if value}
+    names_fit = _METRIC_NAME.fullmatch(sample.name) and _METRIC_NAME.fullmatch(family)
+    if not names_fit or not all(map(_LABEL_NAME.fullmatch, labels)):
+        return None
+    return _Identity(family, kind, sample.name, msgspec.json.encode(labels).decode())

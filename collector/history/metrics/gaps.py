@@ -1,90 +1,94 @@
 """What Ray's dashboard would have asked a Prometheus, or a living node."""
 
-import bisect
 import copy
-import math
-import re
-from collections import OrderedDict, defaultdict
+import itertools
+from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from collector.format.layout import SessionKeys
-from collector.history.metrics.loading import Objects, list_objects, load
-from collector.history.metrics.series import Metrics, Series
-from collector.history.values import dig, objects_in
-from collector.stores.base import Entry, Store
+from collector.history.metrics import charts, folding
+from collector.history.metrics.reading import Metrics
+from collector.history.metrics.scope import Scope
+from collector.history.metrics.series import Curve, summed
+from collector.history.session import Session
+from collector.history.values import Json, dig, objects_in
 
+_ROWS = "ray_data_output_rows"
 _DATA_COLUMNS = {
-    "ray_data_output_rows": ("max",),
+    _ROWS: ("max",),
     "ray_data_spilled_bytes": ("max",),
     "ray_data_current_bytes": ("value", "max"),
     "ray_data_cpu_usage_cores": ("value", "max"),
     "ray_data_gpu_usage_cores": ("value", "max"),
     "ray_data_memory_usage_bytes": ("value", "max"),
 }
-_NODE_GAUGES = {
+_NODE_GAUGES = [
     f"ray_node_{name}"
     for name in ("cpu_utilization", "cpu_count", "mem_total", "mem_available", "mem_used")
-}
-_LOOKBACK_MS = 5 * 60 * 1000  # Prometheus's
-_CREATED = re.compile(r"-(\d+)\.jsonl(?:\.gz)?$")
-_CACHED_SESSIONS = 8
+]
+_OBJECT_STORE = charts.OBJECT_STORE.metric
+_LOOKBACK_MS = 5 * 60 * 1000  # how old a sample may be and still count, as in Prometheus
+_LONGEST_LOOKBACK_MS = 3600 * 1000
 
 # Family, dataset and operator (None for the whole dataset): its "value" and "max".
 _Totals = dict[tuple[str, str, str | None], dict[str, float]]
-_cache: OrderedDict[tuple[str, str], tuple[Objects, _Totals]] = OrderedDict()
 
 
-async def fill_datasets(store: Store, keys: SessionKeys, answer: Any) -> Any:
+async def fill_datasets(session: Session, answer: Any) -> Any:
     """A copy of a parsed `api/data/datasets/<job>` answer, its zeros filled from the metrics.
 
     Anything that is no such answer comes back as it is. Raises `StoreError`.
     """
-    if not objects_in(dig(answer, "datasets")):
+    names = {str(dataset.get("dataset")) for dataset in objects_in(dig(answer, "datasets"))}
+    if not names:
         return answer
-    totals = await _data_totals(store, keys)
+    totals = await folding.read(session, lambda metrics: _data_totals(metrics, names))
     answer = copy.deepcopy(answer)
     for dataset in objects_in(dig(answer, "datasets")):
-        name = str(dataset.get("dataset"))
+        name, operators = str(dataset.get("dataset")), objects_in(dig(dataset, "operators"))
         _fill(dataset, totals, name, None)
-        for operator in objects_in(dig(dataset, "operators")):
+        for operator in operators:
             _fill(operator, totals, name, str(operator.get("operator")))
+        # Ray adds up the operators' rows, which counts a row once for each operator it passed.
+        if operators and isinstance(rows := operators[-1].get(_ROWS), dict):
+            dataset[_ROWS] = dict(rows)
     return answer
 
 
-async def node_usage(store: Store, keys: SessionKeys, at: datetime) -> dict[str, dict[str, Any]]:
-    """For each node id, the `cpu`, `cpus` and `mem` of the dashboard's node summary.
+async def node_usage(session: Session, at: datetime) -> dict[str, Json]:
+    """For each node id, the figures of the dashboard's node summary at its last scrape before `at`.
 
-    They are from the node's last scrape before `at`. A node that has none from the five minutes
-    before (or from two intervals, if that is longer) is left out. Raises `StoreError`.
+    A node that has none from the five minutes before (or from two intervals, if that is longer)
+    is left out. Raises `StoreError`.
     """
     at_ms = round(at.timestamp() * 1000)
-    listed = await list_objects(store, keys)
-    near = {node: _near(entries, at_ms) for node, entries in listed.items()}
-    metrics = await load(store, near, lambda name, _: name in _NODE_GAUGES)
-    gauges: dict[str, dict[str, float]] = defaultdict(dict)
-    for series in metrics.series:
-        curve = series.curve()
-        index = bisect.bisect_right(curve.times, at_ms)
-        if index and at_ms - curve.times[index - 1] <= _lookback(metrics.scrapes[series.node]):
-            gauges[series.node][series.name.removeprefix("ray_node_")] = curve.values[index - 1]
+    scope = Scope(at_ms - _LONGEST_LOOKBACK_MS, at_ms)
+    return await folding.read(session, lambda metrics: _usage(metrics, at_ms), scope)
+
+
+async def last_usage(session: Session, nodes: Collection[str]) -> dict[str, Json]:
+    """The same from each node's last scrape, whenever that was."""
+    return await folding.read(session, _usage, Scope(nodes=nodes), newest=True)
+
+
+def _usage(metrics: Metrics, at_ms: int | None = None) -> dict[str, Json]:
+    scrapes = metrics.scrapes
+    gauges: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for one in metrics.series([*_NODE_GAUGES, _OBJECT_STORE]):
+        curve, node = one.curve(), scrapes[one.node]
+        oldest = (at_ms or node.last_ms) - max(_LOOKBACK_MS, 2 * node.interval_ms)
+        if not curve.times or curve.times[-1] < oldest:
+            continue
+        if one.name != _OBJECT_STORE:
+            gauges[one.node][one.name.removeprefix("ray_node_")] = curve.last
+        elif charts.OBJECT_STORE.where.items() <= one.labels.items():
+            gauges[one.node]["object_store"] += curve.last
     return {node: _summary(found) for node, found in gauges.items()}
 
 
-def _near(entries: list[Entry], at_ms: int) -> list[Entry]:
-    """The objects that may hold the last scrape. Each is begun just after its first one."""
-    created = [int(m[1]) // 10**6 if (m := _CREATED.search(e.key)) else 0 for e in entries]
-    index = bisect.bisect_right(created, at_ms)
-    return entries[max(0, index - 1) : index + 1]
-
-
-def _lookback(scrapes: list[int]) -> int:
-    gaps = sorted(map(int.__sub__, scrapes[1:], scrapes))
-    return max(_LOOKBACK_MS, 2 * gaps[(len(gaps) - 1) // 2] if gaps else 0)
-
-
-def _summary(gauges: dict[str, float]) -> dict[str, Any]:
-    summary: dict[str, Any] = {}
+def _summary(gauges: dict[str, float]) -> Json:
+    summary: Json = {}
     if "cpu_utilization" in gauges:
         summary["cpu"] = gauges["cpu_utilization"]
     if "cpu_count" in gauges:
@@ -93,10 +97,12 @@ def _summary(gauges: dict[str, float]) -> dict[str, Any]:
         used = gauges["mem_used"]
         available = gauges.get("mem_available", total - used)
         summary["mem"] = [int(total), int(available), round(100 * used / total, 1), int(used)]
+    if "object_store" in gauges:
+        summary["objectStoreUsedMemory"] = _plain(gauges["object_store"])
     return summary
 
 
-def _fill(row: dict[str, Any], totals: _Totals, dataset: str, operator: str | None) -> None:
+def _fill(row: Json, totals: _Totals, dataset: str, operator: str | None) -> None:
     for family, queries in _DATA_COLUMNS.items():
         column, found = row.get(family), totals.get((family, dataset, operator))
         if found and isinstance(column, dict):
@@ -110,34 +116,23 @@ def _plain(value: float) -> float:
     return int(value) if value.is_integer() else value
 
 
-async def _data_totals(store: Store, keys: SessionKeys) -> _Totals:
-    # The UI asks every few seconds. The listing tells whether the session has grown.
-    objects, session = await list_objects(store, keys), (store.location, keys.prefix)
-    cached = _cache.pop(session, None)
-    if cached is None or cached[0] != objects:
-        cached = objects, _add_up(await load(store, objects, lambda n, _: n in _DATA_COLUMNS))
-    _cache[session] = cached
-    while len(_cache) > _CACHED_SESSIONS:
-        _cache.popitem(last=False)
-    return cached[1]
-
-
-def _add_up(metrics: Metrics) -> _Totals:
-    groups: dict[tuple[str, str, str | None], list[Series]] = defaultdict(list)
-    for series in metrics.series:
-        dataset = series.labels.get("dataset", "")
-        for operator in (None, series.labels.get("operator", "")):
-            groups[series.family, dataset, operator].append(series)
-    last_scrape = {node: max(times, default=0) for node, times in metrics.scrapes.items()}
+def _data_totals(metrics: Metrics, datasets: Collection[str]) -> _Totals:
+    scrapes = metrics.scrapes
     totals: _Totals = {}
-    for key, members in groups.items():
-        # One actor reports a dataset, so the samples of one moment share a scrape. If the actor
-        # moves to another node, its new series follow the old ones and are not added to them.
-        sums: dict[tuple[int, str], float] = defaultdict(float)
-        for series in members:
-            for time, value in zip(*series.samples(), strict=True):
-                sums[time, series.node] += value if math.isfinite(value) else 0.0
-        time, node = max(sums)
-        latest = sums[time, node] if time == last_scrape[node] else 0.0
-        totals[key] = {"value": latest, "max": max(sums.values())}
+    newest: dict[tuple[str, str, str | None], int] = {}
+    chosen = metrics.series(_DATA_COLUMNS, lambda labels: labels.get("dataset") in datasets)
+    # One actor reports a dataset, so the samples of one moment share a node and a scrape. If the
+    # actor moves to another node, its new series follow the old ones and are not added to them.
+    for (family, node), members in itertools.groupby(chosen, lambda one: (one.family, one.node)):
+        groups: dict[tuple[str, str, str | None], list[Curve]] = defaultdict(list)
+        for one in members:
+            if (curve := one.curve()).times:
+                for operator in (None, one.labels.get("operator", "")):
+                    groups[family, one.labels["dataset"], operator].append(curve)
+        for key, curves in groups.items():
+            curve, total = summed(curves), totals.setdefault(key, {"max": 0.0})
+            total["max"] = max(total["max"], max(curve.values))
+            if curve.times[-1] >= newest.get(key, 0):
+                newest[key] = curve.times[-1]
+                total["value"] = curve.last if curve.times[-1] == scrapes[node].last_ms else 0.0
     return totals

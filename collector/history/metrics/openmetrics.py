@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from collector.format.scrape_line import spell
+from collector.history.metrics import selection
+from collector.history.metrics.reading import Metric, Metrics
 from collector.history.metrics.series import Labels, Series, points
 
 _RESERVED = {
@@ -15,18 +17,17 @@ _RESERVED = {
 }
 
 
-def text(series: Sequence[Series], cluster: str) -> Iterator[str]:
+def text(metrics: Metrics, chosen: Sequence[Metric], cluster: str) -> Iterator[str]:
     """The document, in pieces."""
-    for name, kind, members in _families(series):
+    for name, kind, members in _families(metrics, chosen):
         yield f"# TYPE {name} {kind}\n"
         # The stored help is Prometheus text, which escapes all that OpenMetrics does but quotes.
         if description := members[0].help.replace("\\\\", "\\").replace("\\n", "\n"):
             yield f"# HELP {name} {_escape(description)}\n"
-        groups = points(members) if kind == "histogram" else [[one] for one in members]
-        for group in groups:
+        for group in _groups(metrics, kind, members):
             # OpenMetrics wants a histogram ordered by time, and only then by bucket.
             lines = [_lines(one, cluster) for one in sorted(group, key=_place)]
-            yield "".join(itertools.chain.from_iterable(zip(*lines, strict=True)))
+            yield from map("".join, zip(*lines, strict=True))
     yield "# EOF\n"
 
 
@@ -38,21 +39,23 @@ def target_labels(series: Series, cluster: str) -> Labels:
     return dict(sorted(labels.items()))
 
 
-def _families(series: Sequence[Series]) -> Iterator[tuple[str, str, list[Series]]]:
+def _families(
+    metrics: Metrics, chosen: Sequence[Metric]
+) -> Iterator[tuple[str, str, list[Metric]]]:
     """Each family's name, type and series.
 
     Prometheus refuses a whole file for one family that breaks the rules of its type, so such a
     family is written with the type `unknown`.
     """
-    stored: dict[str, list[Series]] = defaultdict(list)
-    for one in series:
+    stored: dict[str, list[Metric]] = defaultdict(list)
+    for one in chosen:
         stored[one.family].append(one)
     claims = Counter(n for members in stored.values() for n in _claims(members))
-    untyped: dict[str, list[Series]] = defaultdict(list)
+    untyped: dict[str, list[Metric]] = defaultdict(list)
     for family, members in sorted(stored.items()):
         kind = members[0].type
         is_alone = all(claims[name] == 1 for name in _claims(members))
-        if is_alone and all(one.type == kind for one in members) and _is_valid(kind, members):
+        if is_alone and all(one.type == kind for one in members) and _is_valid(metrics, members):
             yield family.removesuffix("_total") if kind == "counter" else family, kind, members
         else:
             for one in members:
@@ -61,7 +64,7 @@ def _families(series: Sequence[Series]) -> Iterator[tuple[str, str, list[Series]
         yield name, "unknown", members
 
 
-def _claims(members: list[Series]) -> set[str]:
+def _claims(members: list[Metric]) -> set[str]:
     """The sample names that OpenMetrics reserves for this family."""
     first = members[0]
     base = first.family.removesuffix("_total") if first.type == "counter" else first.family
@@ -69,13 +72,24 @@ def _claims(members: list[Series]) -> set[str]:
     return {base, *reserved, *(one.name for one in members)}
 
 
-def _is_valid(kind: str, members: list[Series]) -> bool:
+def _groups(metrics: Metrics, kind: str, members: list[Metric]) -> Iterator[list[Series]]:
+    """Reads the series: those of one histogram together, and any other alone."""
+    series = metrics.series(selection.names(members))
+    if kind != "histogram":
+        return ([one] for one in series)
+    nodes = itertools.groupby(series, lambda one: one.node)
+    return (group for _, of_node in nodes for group in points(of_node))
+
+
+def _is_valid(metrics: Metrics, members: list[Metric]) -> bool:
+    kind = members[0].type
     if kind == "histogram":
-        return all(map(_is_histogram, points(members)))
+        return all(map(_is_histogram, _groups(metrics, kind, members)))
     if any(one.name != one.family for one in members):
         return False
     if kind == "counter":
-        return members[0].name.endswith("_total") and all(map(_is_natural, members))
+        name = members[0].name
+        return name.endswith("_total") and all(map(_is_natural, metrics.series([name])))
     return kind == "gauge"
 
 
@@ -110,13 +124,13 @@ def _place(series: Series) -> tuple[str, float]:
         return series.name, -math.inf
 
 
-def _lines(series: Series, cluster: str) -> list[str]:
+def _lines(series: Series, cluster: str) -> Iterator[str]:
     labels = ",".join(f'{k}="{_escape(v)}"' for k, v in target_labels(series, cluster).items())
     head = f"{series.name}{{{labels}}}"
-    return [
+    return (
         f"{head} {spell(value)} {time // 1000}.{time % 1000:03d}\n"
         for time, value in zip(*series.samples(), strict=True)
-    ]
+    )
 
 
 def _escape(value: str) -> str:

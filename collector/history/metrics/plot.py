@@ -3,7 +3,8 @@
 import io
 import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import matplotlib
@@ -14,7 +15,7 @@ from matplotlib.patches import Patch
 
 from collector.history.metrics import display, rllib, rllib_report
 from collector.history.metrics.series import Curve, Series
-from collector.history.metrics.table import titled
+from collector.history.metrics.titles import Titles
 
 MAX_PANELS = 24
 _MAX_LINES = 10
@@ -46,24 +47,29 @@ def render(figure: Figure, kind: str) -> bytes:
     return picture.getvalue()
 
 
-def of_series(series: Sequence[Series], title: str) -> Figure:
+def of_series(series: Iterable[Series], title: str) -> Figure:
     """One panel for each metric name. Counters and histograms are drawn as rates."""
-    panels = [list(g) for _, g in itertools.groupby(titled(series), key=lambda pair: pair[0].name)]
+    titles = Titles()
+    panels: dict[str, list[tuple[float, Series, Curve]]] = defaultdict(list)
+    for one in series:
+        titles.add(one)
+        curve = _rate(one.curve()) if one.is_cumulative else one.curve()
+        lines = panels[one.name]
+        lines.append((max(map(abs, curve.values), default=0), one, curve))
+        lines.sort(key=lambda line: -line[0])
+        del lines[_MAX_LINES:]
     figure = Figure(figsize=(11, 0.6 + 2.2 * len(panels)), layout="constrained")
     figure.suptitle(title)
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
-    for axes, members in zip(column, panels, strict=True):
-        first = members[0][0]
-        lines = [
-            (_rate(one.curve()) if one.is_cumulative else one.curve(), name.removeprefix(one.name))
-            for one, name in members
-        ]
-        lines.sort(key=lambda line: -max(map(abs, line[0].values), default=0))
-        for curve, name in lines[:_MAX_LINES]:
-            _draw(axes, curve, _shorten(name[1:-1]), steps=first.is_cumulative)
-        more = f" (the highest {_MAX_LINES} of {len(lines)})" * (len(lines) > _MAX_LINES)
-        axes.set_title(f"{first.name}{', per second' * first.is_cumulative}{more}")
-        if len(lines) > 1:
+    for axes, (name, lines) in zip(column, sorted(panels.items()), strict=True):
+        count, first = titles.counts[name], lines[0][1]
+        for _, one, curve in lines:
+            label = _shorten(titles.of(one).removeprefix(name)[1:-1])
+            _draw(axes, curve, label, steps=first.is_cumulative)
+        more = f" (the highest {_MAX_LINES} of {count})" * (count > _MAX_LINES)
+        heading = _shorten(titles.of(first), 120) if count == 1 else name
+        axes.set_title(f"{heading}{', per second' * first.is_cumulative}{more}")
+        if count > 1:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1.05), fontsize=7)
         _finish(axes)
     column[-1].set_xlabel("time (UTC)")
@@ -159,5 +165,5 @@ def _finish(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def _shorten(text: str) -> str:
-    return text if len(text) <= 70 else f"{text[:33]}…{text[-36:]}"
+def _shorten(text: str, most: int = 70) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from collector.history.metrics.reading import Metrics
 from collector.history.metrics.series import Curve, Series, points
 from collector.history.metrics.timers import Timing, timing
 
@@ -26,7 +27,7 @@ _PREFIXES = (
     ("utils_aggregator_actor_", AGGREGATORS, ""),
 )
 _STEP = f"{PREFIX}algorithm_step_time"
-_COUNTERS = {
+COUNTERS = {
     "env_steps_sampled": f"{PREFIX}env_runner_num_env_steps_sampled_counter_total",
     "env_steps_trained": f"{PREFIX}learner_all_modules_num_env_steps_trained_counter_total",
     "module_steps_trained": f"{PREFIX}learner_all_modules_num_module_steps_trained_counter_total",
@@ -75,6 +76,17 @@ class _Process:
     window: _Window = (0, 0)  # from its first sample to its last change
     algorithm: str = ""  # the class, if it runs one
     clock: Curve | None = None  # seconds in `Algorithm.step`
+
+
+def stored_runs(metrics: Metrics, active_since_ms: int = 0) -> list[Run]:
+    """The runs of the processes that did anything at or after the time, each from its start."""
+    series = list(metrics.series([m.name for m in metrics.catalog if m.name.startswith(PREFIX)]))
+    active = {
+        _worker(one)
+        for one in series
+        if one.is_cumulative and (curve := one.curve()).times and curve.last_rise >= active_since_ms
+    }
+    return runs(one for one in series if _worker(one) in active)
 
 
 def runs(series: Iterable[Series]) -> list[Run]:
@@ -144,7 +156,7 @@ def _run(algorithm: str, processes: list[_Process]) -> Run:
     steps.sort(key=lambda s: (order.index(s.component), s.name != "step", *_rank(s.timing), s.name))
     windows = _merged(process.window for process in processes)
     throughput = {}
-    for name, family in _COUNTERS.items():
+    for name, family in COUNTERS.items():
         if curves := [s.curve() for p in processes for s in p.series if s.family == family]:
             throughput[name] = _throughput(curves, windows, training)
     return Run(algorithm, training, steps, throughput)

@@ -5,41 +5,33 @@ import itertools
 import math
 import operator
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 Times = Sequence[int]  # Unix milliseconds, rising
 Values = Sequence[float]
 Labels = dict[str, str]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Series:
-    """One series of one node."""
+    """One series of one node, with its samples as they were scraped."""
 
     family: str
     type: str
-    help: str
     name: str  # the family's, or with `_bucket`, `_count` or `_sum`
     labels: Labels
     node: str
-    # Packed arrays, one pair for each stored object. Equal ones are shared between series.
-    chunks: list[tuple[bytes, bytes]] = field(default_factory=list)
-    ordered: bool = True
+    times: Times
+    values: Values
 
     @property
     def is_cumulative(self) -> bool:
         return self.type in ("counter", "histogram") or self.name != self.family
 
     def samples(self) -> tuple[Times, Values]:
-        """The raw samples. If two have the same time, the first is kept, as in Prometheus."""
-        times = array("q", b"".join(chunk[0] for chunk in self.chunks))
-        values = array("d", b"".join(chunk[1] for chunk in self.chunks))
-        if self.ordered:
-            return times, values
-        unique = sorted(dict(zip(reversed(times), reversed(values), strict=True)).items())
-        return array("q", [time for time, _ in unique]), array("d", [value for _, value in unique])
+        return self.times, self.values
 
     def curve(self) -> "Curve":
         """The finite samples. After a reset, a counter continues from its earlier value."""
@@ -73,18 +65,30 @@ class Curve:
         return self.times[bisect.bisect_left(self.values, self.values[-1])]
 
 
-@dataclass(slots=True)
-class Metrics:
-    """What was read of a session."""
+def in_time_order(times: Times, values: Values) -> tuple[list[int], list[float]]:
+    """Sorts samples. If two have the same time, the first is kept, as in Prometheus."""
+    unique = dict(zip(reversed(times), reversed(values), strict=True))
+    ordered = sorted(unique)
+    return ordered, [unique[time] for time in ordered]
 
-    series: list[Series] = field(default_factory=list)
-    scrapes: dict[str, list[int]] = field(default_factory=dict)  # node: its scrapes' times
-    skipped: Counter[str] = field(default_factory=Counter)  # what could not be read: how many
 
-    @property
-    def span(self) -> tuple[int, int]:
-        times = [times for times in self.scrapes.values() if times]
-        return min(map(min, times)), max(map(max, times))
+def summed(curves: Iterable[Curve]) -> Curve:
+    """The sum at each scrape. The curves must be of one node, so that their times agree."""
+    # Most curves have the very same times, and adding those as whole lists is much quicker.
+    alike: dict[bytes, Curve] = {}
+    for curve in curves:
+        key = array("q", curve.times).tobytes()
+        if other := alike.get(key):
+            curve = Curve(curve.times, list(map(operator.add, other.values, curve.values)))
+        alike[key] = curve
+    if len(alike) == 1:
+        return alike.popitem()[1]
+    sums: dict[int, float] = defaultdict(float)
+    for curve in alike.values():
+        for time, value in zip(curve.times, curve.values, strict=True):
+            sums[time] += value
+    times = sorted(sums)
+    return Curve(times, [sums[time] for time in times])
 
 
 def resets(values: Values) -> list[int]:

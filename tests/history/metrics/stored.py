@@ -4,13 +4,14 @@ import gzip
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 
 from collector.format import layout, scrape_line
-from collector.history.metrics import loading
-from collector.settings import load_store
-from collector.stores import open_store
+from collector.history.metrics import folding, selection
+from collector.history.session import Session
+from collector.stores.local import LocalStore
 
 SCRAPE = (Path(__file__).parents[2] / "recordings/push/metrics.prom").read_bytes()
 RECORDINGS = Path(__file__).parent / "recordings"
@@ -47,13 +48,18 @@ def family(name, kind, samples):
     return f"# TYPE {name} {kind}\n" + "".join(f"{name}{k} {v}\n" for k, v in samples.items())
 
 
-def store_at(root):
-    return open_store(load_store({}, str(root))[0])
+def session_at(root):
+    return Session(LocalStore(root), KEYS)
 
 
 async def read(root):
-    store = store_at(root)
-    return await loading.load(store, await loading.list_objects(store, KEYS), lambda *_: True)
+    """All that the store's metrics hold."""
+
+    def everything(metrics):
+        series = list(metrics.series(selection.names(metrics.catalog)))
+        return SimpleNamespace(series=series, skipped=metrics.skipped)
+
+    return await folding.read(session_at(root), everything)
 
 
 def command(root, *arguments, session="latest", status=0, env=None):

@@ -18,6 +18,7 @@ from tests.history.metrics.stored import (
     put,
     write,
 )
+from tests.replay.stored import Stored
 
 TRICKY = {'{Name="=cmd()"}': 1, '{Name="007"}': -2.5, '{Name="a,\\"b\\"\\n\x1b[2J$x_$"}': "NaN"}
 
@@ -56,10 +57,44 @@ def test_the_table(root):
 
 
 def test_the_table_suits_any_terminal_and_shows_buckets_only_when_asked(root):
-    table, _ = command(root, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    table, _ = command(root, "--match", "*", env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert table.isascii() and "\x1b" not in table and "_#-." in table
     assert "h_count" in table and "h_bucket" not in table
-    assert [row[-1] for row in rows(command(root, "--match", "*_bucket")[0])] == ["h_bucket"]
+    assert [row[-1] for row in rows(command(root, "--match", "*_bucket")[0])] == [
+        "h_bucket{le=+Inf}"
+    ]
+
+
+def test_it_starts_with_an_overview(tmp_path):
+    write(tmp_path, [SCRAPE] * 2)
+    write(tmp_path, [SCRAPE] * 2, WORKER, START + 7000)
+    lines = command(tmp_path)[0].splitlines()
+    assert lines[0].startswith("4,390 series from 2 nodes") and len(lines) < 70
+    found = [line.split()[:3] for line in lines]
+    assert ["CPU", "99%", "99%"] in found and ["Memory", "8.0GiB", "8.0GiB"] in found
+    assert sum(int(row[2].replace(",", "")) for row in found if row and "_" in row[0]) == 4390
+
+
+def test_a_single_series_keeps_its_labels(tmp_path):
+    labels = '{dataset="d",operator="Map",SessionName="s",Version="2.61.0"}'
+    write(tmp_path, [family("rows", "gauge", {labels: 1})])
+    assert command(tmp_path, "--match", "rows")[0].endswith("rows{dataset=d, operator=Map}\n")
+
+
+def test_since_and_until_include_their_ends(root):
+    span = "--since", "2026-12-25T05:53:50Z", "--until", "2026-12-25T05:54:20Z"
+    found = json.loads(command(root, *span, "--match", "load", "--format", "json")[0])
+    assert [[value for _, value in one["samples"]] for one in found] == [[7, 3], [2e9]]
+
+
+def test_a_submission_id_gives_the_time_of_that_job(tmp_path):
+    write(tmp_path, [family("load", "gauge", {"": n}) for n in range(20)])
+    job = {"submission_id": "nightly", "status": "SUCCEEDED"}
+    job |= {"start_time": START + 300_000, "end_time": START + 310_000}
+    Stored(tmp_path, KEYS.name).answer("/api/jobs/", [job])
+    text, errors = command(tmp_path, "--format", "json", session=" Nightly")
+    assert [value for _, value in json.loads(text)[0]["samples"]] == [8, 9, 10, 11, 12]
+    assert "the whole cluster's metrics" in errors
 
 
 def test_csv_keeps_labels_as_text_and_samples_as_scraped(root):
@@ -97,6 +132,8 @@ def test_a_picture_of_series(root, tmp_path):
     ("arguments", "status", "message"),
     [
         (["--match", "loa"], 1, "matches 'loa'; a glob covers a whole name"),
+        (["--until", "2020-01-01"], 1, "has no scrape from its start to 2020-01-01"),
+        (["--since", "1h", "--until", "2h"], 2, "--since is later than --until"),
         (["--rllib"], 1, "has no RLlib metrics"),
         (["--plot", "a.gif"], 2, "takes a .png or .svg"),
         (["--match", "load", "--plot", "no/such/folder/a.png"], 1, "cannot write"),

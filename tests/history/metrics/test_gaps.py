@@ -1,10 +1,11 @@
 import copy
+import json
 from datetime import UTC, datetime
 
 import pytest
 
-from collector.history.metrics import fill_datasets, node_usage
-from tests.history.metrics.stored import HEAD, KEYS, SCRAPE, START, WORKER, family, store_at, write
+from collector.history.metrics import fill_datasets, last_usage, node_usage
+from tests.history.metrics.stored import HEAD, SCRAPE, START, WORKER, family, session_at, write
 
 
 def data(**operators):
@@ -31,17 +32,31 @@ def at(offset_seconds):
 async def test_a_datasets_peak_is_that_of_its_operators_sum(tmp_path):
     write(tmp_path, [data(a=10, b=1), data(a=4, b=8), data(a=2)])
     stored = answer()
-    filled = await fill_datasets(store_at(tmp_path), KEYS, stored)
+    filled = await fill_datasets(session_at(tmp_path), stored)
     assert columns(filled) == [(2, 12), (2, 10), (0, 8), (0, 0)]
     assert stored == answer()
 
 
+async def test_a_datasets_rows_are_those_of_its_last_operator(tmp_path):
+    samples = {'{dataset="d",operator="a"}': 12, '{dataset="d",operator="c"}': 120}
+    write(tmp_path, [family("ray_data_output_rows", "gauge", samples)])
+    stored = json.loads(json.dumps(answer(ray_data_output_rows={"max": 0})))
+    [dataset] = (await fill_datasets(session_at(tmp_path), stored))["datasets"]
+    rows = [row["ray_data_output_rows"]["max"] for row in (dataset, *dataset["operators"])]
+    assert rows == [120, 12, 0, 120]
+
+
+async def test_a_dataset_is_not_counted_twice_when_its_reporter_moves(tmp_path):
+    write(tmp_path, [data(a=9), data(a=7)], WORKER)
+    write(tmp_path, [data(a=4), data(a=3)], HEAD, START + 30_000)
+    assert columns(await fill_datasets(session_at(tmp_path), answer()))[0] == (3, 9)
+
+
 async def test_a_session_that_has_grown_is_read_again(tmp_path):
-    store = store_at(tmp_path)
     write(tmp_path, [data(a=1)])
-    assert columns(await fill_datasets(store, KEYS, answer()))[0] == (1, 1)
+    assert columns(await fill_datasets(session_at(tmp_path), answer()))[0] == (1, 1)
     write(tmp_path, [data(a=1), data(a=5), data(a=3)])
-    assert columns(await fill_datasets(store, KEYS, answer()))[0] == (3, 5)
+    assert columns(await fill_datasets(session_at(tmp_path), answer()))[0] == (3, 5)
 
 
 @pytest.mark.parametrize(
@@ -56,18 +71,23 @@ async def test_a_session_that_has_grown_is_read_again(tmp_path):
 )
 async def test_what_prometheus_told_and_what_is_malformed_stay_as_they_are(tmp_path, stored):
     write(tmp_path, [data(a=1, b=2)])
-    assert await fill_datasets(store_at(tmp_path), KEYS, copy.deepcopy(stored)) == stored
+    assert await fill_datasets(session_at(tmp_path), copy.deepcopy(stored)) == stored
 
 
 async def test_a_session_without_metrics_has_nothing_to_add(tmp_path):
-    assert await fill_datasets(store_at(tmp_path), KEYS, answer()) == answer()
-    assert await node_usage(store_at(tmp_path), KEYS, at(0)) == {}
+    assert await fill_datasets(session_at(tmp_path), answer()) == answer()
+    assert await node_usage(session_at(tmp_path), at(0)) == {}
 
 
 async def test_usage_has_the_shape_of_the_live_summary(tmp_path):
     write(tmp_path, [SCRAPE])
-    assert await node_usage(store_at(tmp_path), KEYS, at(1)) == {
-        HEAD: {"cpu": 99.0, "cpus": [2, 2], "mem": [25273536512, 20955070464, 17.1, 4318466048]}
+    assert await node_usage(session_at(tmp_path), at(1)) == {
+        HEAD: {
+            "cpu": 99.0,
+            "cpus": [2, 2],
+            "mem": [25273536512, 20955070464, 17.1, 4318466048],
+            "objectStoreUsedMemory": 115828,
+        }
     }
 
 
@@ -89,5 +109,7 @@ async def test_usage_is_from_each_nodes_last_scrape_before_the_time(tmp_path, se
     for index in range(3):
         write(tmp_path, cpu(2 * index + 1, 2 * index + 2), start=START + 60_000 * index)
     write(tmp_path, cpu(50), WORKER, START + 10_000)
-    usage = await node_usage(store_at(tmp_path), KEYS, at(seconds))
+    usage = await node_usage(session_at(tmp_path), at(seconds))
     assert {node: found["cpu"] for node, found in usage.items()} == expected
+    last = await last_usage(session_at(tmp_path), [HEAD])
+    assert last == {HEAD: {"cpu": 6}}

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from collector.history.metrics import openmetrics
+from collector.history.metrics import folding, openmetrics
 from tests.history.metrics.stored import (
     HEAD,
     KEYS,
@@ -16,15 +16,21 @@ from tests.history.metrics.stored import (
     WORKER,
     command,
     family,
-    read,
+    session_at,
     write,
 )
 from tests.support.processes import free_port, missing, running, wait_until
 
 
+async def text_of(root):
+    return await folding.read(
+        session_at(root), lambda found: "".join(openmetrics.text(found, found.catalog, "demo"))
+    )
+
+
 async def exported(root):
     """Read by a strict parser, which raises for what the standard forbids."""
-    text = "".join(openmetrics.text((await read(root)).series, "demo"))
+    text = await text_of(root)
     return list(text_string_to_metric_families(text))
 
 
@@ -70,7 +76,7 @@ async def test_what_would_break_a_rule_loses_its_type_and_no_sample(tmp_path, te
 async def test_a_histograms_times_are_not_interleaved(tmp_path):
     # Not through the strict parser, which mistakes a histogram's second time for duplicates.
     write(tmp_path, [histogram(), histogram(2, 3, 3, 4)])
-    text = "".join(openmetrics.text((await read(tmp_path)).series, "demo"))
+    text = await text_of(tmp_path)
     assert [line.split()[1:] for line in text.splitlines()[1:-1]] == [
         *([f"{value}.0", "1798178000.000"] for value in (1, 2, 2, 3)),
         *([f"{value}.0", "1798178030.000"] for value in (2, 3, 3, 4)),

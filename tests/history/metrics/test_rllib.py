@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from collector.history.metrics import rllib
+from collector.history.metrics import folding, rllib
 from tests.history.metrics.stored import (
     HEAD,
     RECORDINGS,
@@ -15,6 +15,7 @@ from tests.history.metrics.stored import (
     family,
     put,
     read,
+    session_at,
     write,
 )
 
@@ -133,6 +134,13 @@ async def test_one_script_that_trains_two_algorithms(tmp_path):
     write(tmp_path, [ppo, ppo + sac])
     runs = rllib.runs((await read(tmp_path)).series)
     assert [(run.algorithm, run.steps[1].share) for run in runs] == [("PPO", 0.25), ("SAC", 0.8)]
+
+
+async def test_a_run_that_ended_before_the_chosen_time_is_left_out(tmp_path):
+    ppo, sac = timer("algorithm_step", "d", [4]), timer("algorithm_step", "e", [5], "SAC")
+    write(tmp_path, [ppo, ppo + sac])
+    runs = await folding.read(session_at(tmp_path), lambda m: rllib.stored_runs(m, START + 1))
+    assert [run.algorithm for run in runs] == ["SAC"]
 
 
 def test_a_run_that_died_in_its_first_iteration(tmp_path):

@@ -1,0 +1,190 @@
+"""Folds a session's metrics objects into Parquet files in the local cache.
+
+Each file, a part, holds a known set of versions of objects, and is good for as long as the store
+lists all of them unchanged. So only new and changed objects are ever read.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from collector.history import fetching
+from collector.history.index import cache, database
+from collector.history.metrics import assembly
+from collector.history.metrics.objects import Listing, Object
+from collector.history.metrics.reading import Metrics
+from collector.history.metrics.scope import EVERYTHING, Scope
+from collector.history.progress import Progress
+from collector.history.session import Session
+from collector.history.values import BAD_JSON
+
+Result = TypeVar("Result")
+
+_FORMAT = "metrics-1"  # change it whenever the rows of a part change
+_OBJECTS_PER_PART = 16
+_CONTENTS = ".json"  # beside each part, the list of its objects
+# A query names a few families. In this order, and in small row groups, it can skip the rest.
+_SORTED = "SELECT * FROM {rows} ORDER BY family, name"
+_ROW_GROUP = 2048
+_COLUMNS = {
+    field.name: "BIGINT" if field.type is int else "VARCHAR"
+    for field in msgspec.structs.fields(assembly.Row)
+}
+
+
+class _Part(NamedTuple):
+    objects: frozenset[Object]
+    file: cache.File
+
+
+class _Index:
+    """One session's parts."""
+
+    def __init__(self, session: Session) -> None:
+        self.listing = Listing()
+        self.progress: Progress | None = None
+        self.lock = asyncio.Lock()
+        self._store = session.store
+        self._folder = cache.Folder(_FORMAT, session.store.location, session.keys.prefix)
+        self._parts: dict[str, _Part] = {}
+
+    async def update(self, wanted: Sequence[Object]) -> list[cache.File]:
+        """The parts that hold these objects, and perhaps others."""
+        await asyncio.to_thread(self._sort_out)
+        folded = {found for part in self._parts.values() for found in part.objects}
+        await self._fold([found for found in wanted if found not in folded])
+        await self._merge()
+        needed = set(wanted)
+        return [part.file for part in self._parts.values() if not part.objects.isdisjoint(needed)]
+
+    def _sort_out(self) -> None:
+        """Takes up what the cache has, and drops each part that is outdated or a duplicate."""
+        contents = {name: part.objects for name, part in self._parts.items()}
+        for name in self._folder.names():
+            if name.endswith(_CONTENTS) and (name := name.removesuffix(_CONTENTS)) not in contents:
+                with contextlib.suppress(*BAD_JSON):
+                    text = self._folder.read(name + _CONTENTS) or b""
+                    contents[name] = msgspec.json.decode(text, type=frozenset[Object])
+        unclaimed = set(self.listing.objects())
+        for name, held in sorted(contents.items(), key=lambda each: -len(each[1])):
+            part = self._parts.get(name)
+            if held <= unclaimed and (file := part.file if part else self._folder.get(name)):
+                self._parts[name] = _Part(held, file)
+                unclaimed -= held
+            else:
+                self._drop(name)
+
+    async def _fold(self, missing: Sequence[Object]) -> None:
+        # An object that may still grow gets a part of its own, since it will be folded again.
+        groups, rest = _full_groups([found for found in missing if self.listing.is_sealed(found)])
+        groups += [[found] for found in missing if not self.listing.is_sealed(found)]
+        groups += [[found] for found in rest]
+        queue = [found for group in groups for found in group]
+        bodies = fetching.in_order(
+            queue,
+            lambda found: fetching.read_if_there(self._store, found.key),
+            lambda found: found.size,
+        )
+        with contextlib.ExitStack() as stack:
+            self.progress = progress = stack.enter_context(Progress("reading metrics"))
+            stack.callback(setattr, self, "progress", None)
+            progress.expect(sum(found.size for found in queue))
+            async with contextlib.aclosing(bodies):
+                for group in groups:
+                    lines = cache.File()
+                    for found in group:
+                        await _append(lines, found, await anext(bodies))
+                        progress.advance(found.size)
+                    await self._write(group, _json_rows(lines))
+
+    async def _merge(self) -> None:
+        """Joins parts of one object each, of which a session that is watched makes many."""
+        singles = {
+            found: name
+            for name, part in self._parts.items()
+            for found in part.objects
+            if len(part.objects) == 1 and self.listing.is_sealed(found)
+        }
+        for group in _full_groups(sorted(singles))[0]:
+            await self._write(group, database.parquet(self._parts[singles[o]].file for o in group))
+            for found in group:
+                self._drop(singles[found])
+
+    async def _write(self, held: Sequence[Object], rows: str) -> None:
+        contents = msgspec.json.encode(sorted(held))
+        name = hashlib.sha256(contents).hexdigest()[:32]
+
+        def write(connection: database.Connection) -> cache.File:
+            file = database.write_parquet(connection, _SORTED.format(rows=rows), group=_ROW_GROUP)
+            self._folder.keep(name, file)
+            self._folder.write(name + _CONTENTS, contents)
+            return file
+
+        self._parts[name] = _Part(frozenset(held), await database.run(write, fold=True))
+
+    def _drop(self, name: str) -> None:
+        self._parts.pop(name, None)
+        self._folder.remove(name + _CONTENTS)
+        self._folder.remove(name)
+
+
+_indexes: weakref.WeakKeyDictionary[Session, _Index] = weakref.WeakKeyDictionary()
+
+
+async def parts(
+    session: Session, scope: Scope = EVERYTHING, *, newest: bool = False
+) -> list[cache.File]:
+    """Files of `assembly.Row`s that cover the scope, or only each node's newest object in it.
+
+    There are none if it has no stored metrics. Raises `StoreError`.
+    """
+    if session not in _indexes:
+        _indexes[session] = _Index(session)
+    index = _indexes[session]
+    async with index.lock:
+        await index.listing.refresh(session)
+        return await index.update(index.listing.covering(scope, newest=newest))
+
+
+async def read(
+    session: Session,
+    work: Callable[[Metrics], Result],
+    scope: Scope = EVERYTHING,
+    *,
+    newest: bool = False,
+) -> Result:
+    """Calls `work` in a thread, once the scope is folded."""
+    files = await parts(session, scope, newest=newest)
+    return await database.run(lambda connection: work(Metrics(connection, files, scope)))
+
+
+def progress(session: Session) -> Progress | None:
+    """How far the fold of its metrics has come, while there is one."""
+    return index.progress if (index := _indexes.get(session)) else None
+
+
+def _full_groups(found: Sequence[Object]) -> tuple[list[Sequence[Object]], Sequence[Object]]:
+    """As many groups as are enough for a part, and the objects that are left over."""
+    end = len(found) - len(found) % _OBJECTS_PER_PART
+    return [found[at : at + _OBJECTS_PER_PART] for at in range(0, end, _OBJECTS_PER_PART)], found[
+        end:
+    ]
+
+
+async def _append(lines: cache.File, found: Object, body: bytes | None) -> None:
+    def append(_: database.Connection) -> None:
+        with open(lines.path, "ab", buffering=2**20) as file:
+            for row in assembly.rows(found.node, found.key, body):
+                file.write(msgspec.json.encode(row) + b"\n")
+
+    await database.run(append, fold=True)
+
+
+def _json_rows(lines: cache.File) -> str:
+    path = database.literal(lines.path)
+    return f"read_ndjson({path}, columns = {_COLUMNS}, hive_partitioning = false)"

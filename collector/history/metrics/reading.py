@@ -1,0 +1,170 @@
+"""Reads folded metrics one series at a time, so that memory does not grow with the session."""
+
+import bisect
+import functools
+import itertools
+import operator
+from array import array
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from collector.history.index import cache, database
+from collector.history.metrics.assembly import SCRAPES, SKIPPED, VALUES
+from collector.history.metrics.scope import Scope
+from collector.history.metrics.series import Labels, Series, Times, Values, in_time_order
+
+# DuckDB sorts this many samples at a time, which is about 25 MB of text.
+_BATCH_SAMPLES = 1_000_000
+_FETCHED_ROWS = 256
+_TIMES = msgspec.json.Decoder(list[int])
+
+_IN_SCOPE = """
+    last_ms >= $start AND first_ms <= $end
+    AND ($nodes::VARCHAR[] IS NULL OR node IN (SELECT unnest($nodes::VARCHAR[])))
+"""
+_CATALOG = """
+    SELECT family, type, name, max(help), count(DISTINCT hash(node, labels))
+    FROM {rows} WHERE {scope} AND NOT starts_with(name, '#') GROUP BY ALL ORDER BY ALL
+"""
+_LABEL_KEYS = """
+    SELECT DISTINCT unnest(json_keys(labels))
+    FROM (SELECT DISTINCT labels FROM {rows} WHERE {scope} AND name IN $names) ORDER BY ALL
+"""
+_SIZES = """
+    SELECT family, node, sum(samples) FROM {rows} WHERE {scope} AND name IN $names
+    GROUP BY ALL ORDER BY ALL
+"""
+# The condition on `family` alone is the one that lets DuckDB skip most of each file.
+_BATCH = """
+    SELECT family, node, name, labels, type, times, "values" FROM {rows}
+    WHERE {scope} AND name IN $names AND family BETWEEN $first_family AND $last_family
+        AND (family, node) BETWEEN ($first_family, $first_node) AND ($last_family, $last_node)
+    ORDER BY family, node, name, labels, first_ms
+"""
+_SKIPPED = "SELECT help, sum(samples) FROM {rows} WHERE family = $name GROUP BY ALL ORDER BY ALL"
+
+
+class Metric(NamedTuple):
+    """A name that samples have: a gauge's, a counter's, or that of one part of a histogram."""
+
+    family: str
+    type: str
+    name: str
+    help: str
+    series: int
+
+
+class Scrapes(NamedTuple):
+    """When one node was scraped."""
+
+    number: int
+    first_ms: int
+    last_ms: int
+    interval_ms: int  # the median; 0 for a single scrape
+
+
+class Metrics:
+    """Every method blocks, so a server calls them in a thread."""
+
+    def __init__(
+        self, connection: database.Connection, parts: Sequence[cache.File], scope: Scope
+    ) -> None:
+        self._connection = connection
+        self._parts = parts
+        self._start = scope.start_ms or 0
+        self._end = 2**62 if scope.end_ms is None else scope.end_ms
+        self._nodes = None if scope.nodes is None else list(scope.nodes)
+
+    @functools.cached_property
+    def catalog(self) -> list[Metric]:
+        return [Metric(*row) for row in self._scoped(_CATALOG)]
+
+    @functools.cached_property
+    def scrapes(self) -> dict[str, Scrapes]:
+        """For each node that has any."""
+        return {one.node: _scrapes(one.times) for one in self.series([SCRAPES])}
+
+    @functools.cached_property
+    def most_scrapes(self) -> int:
+        return max(node.number for node in self.scrapes.values())
+
+    @functools.cached_property
+    def span(self) -> tuple[int, int]:
+        nodes = self.scrapes.values()
+        return min(node.first_ms for node in nodes), max(node.last_ms for node in nodes)
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """What could not be read, and how many of each."""
+        return dict(self._rows(_SKIPPED, name=SKIPPED))
+
+    def label_keys(self, names: Collection[str]) -> list[str]:
+        return [key for (key,) in self._scoped(_LABEL_KEYS, names=list(names))]
+
+    def series(
+        self, names: Collection[str], keep: Callable[[Labels], bool] = lambda _: True
+    ) -> Iterator[Series]:
+        """In order of family, node, name and labels."""
+        for first, last in _batches(list(self._scoped(_SIZES, names=list(names)))):
+            rows = self._scoped(
+                _BATCH,
+                names=list(names),
+                first_family=first[0],
+                first_node=first[1],
+                last_family=last[0],
+                last_node=last[1],
+            )
+            known_texts, times = [""], array("q")
+            for (family, node, name, text), group in itertools.groupby(rows, lambda row: row[:4]):
+                labels = msgspec.json.decode(text)
+                if not keep(labels):
+                    continue
+                *_, kinds, time_texts, value_texts = zip(*group, strict=True)
+                # Neighbouring series nearly always have the same times, and then share them.
+                if list(time_texts) != known_texts:
+                    known_texts = list(time_texts)
+                    times = array("q", _TIMES.decode(_joined(time_texts)))
+                    is_rising = all(map(operator.lt, times, times[1:]))
+                samples: tuple[Times, Values] = times, VALUES.decode(_joined(value_texts))
+                samples = self._clipped(*(samples if is_rising else in_time_order(*samples)))
+                if samples[0]:
+                    yield Series(family, kinds[0], name, labels, node, *samples)
+
+    def _clipped(self, times: Times, values: Values) -> tuple[Times, Values]:
+        if times[0] < self._start or times[-1] > self._end:
+            inside = slice(
+                bisect.bisect_left(times, self._start), bisect.bisect_right(times, self._end)
+            )
+            times, values = times[inside], values[inside]
+        return times, array("d", values)
+
+    def _scoped(self, query: str, **values: object) -> Iterator[tuple[Any, ...]]:
+        return self._rows(query, start=self._start, end=self._end, nodes=self._nodes, **values)
+
+    def _rows(self, query: str, **values: object) -> Iterator[tuple[Any, ...]]:
+        if self._parts:
+            text = query.format(rows=database.parquet(self._parts), scope=_IN_SCOPE)
+            # A cursor of its own, since a caller may ask for more while this result is open.
+            result = self._connection.cursor().execute(text, values)
+            while rows := result.fetchmany(_FETCHED_ROWS):
+                yield from rows
+
+
+def _batches(sizes: list[tuple[Any, ...]]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """The first and last (family, node) of each batch."""
+    totals = itertools.accumulate(size for _, _, size in sizes)
+    numbered = zip(totals, sizes, strict=True)
+    for _, group in itertools.groupby(numbered, lambda each: each[0] // _BATCH_SAMPLES):
+        members = [member for _, member in group]
+        yield members[0], members[-1]
+
+
+def _joined(arrays: Sequence[str]) -> str:
+    return f"[{','.join(text[1:-1] for text in arrays)}]"
+
+
+def _scrapes(times: Times) -> Scrapes:
+    gaps = sorted(map(operator.sub, times[1:], times))
+    return Scrapes(len(times), times[0], times[-1], gaps[(len(gaps) - 1) // 2] if gaps else 0)

@@ -1,0 +1,66 @@
+import gzip
+
+import pytest
+
+from collector.history.metrics import charts
+from tests.history.metrics.stored import (
+    HEAD,
+    SCRAPE,
+    START,
+    WORKER,
+    family,
+    line,
+    put,
+    session_at,
+    write,
+)
+
+
+def memory(values):
+    return [family(charts.MEMORY.metric, "gauge", {"": value}) for value in values]
+
+
+async def test_a_spike_survives_thinning_with_its_own_time(tmp_path):
+    write(tmp_path, memory(9 if n == 77 else 1 for n in range(200)))
+    write(tmp_path, memory([2] * 200), WORKER)
+    [found] = await charts.lines(session_at(tmp_path), charts.MEMORY, points=10, limit=1)
+    assert (found.node, found.values) == (HEAD, [1, 1, 1, 9, 1, 1, 1, 1, 1, 1])
+    assert (found.times[3], found.means[3]) == (START + 77 * 30_000, 1.4)
+    assert found.area == (199 + 8) * 30
+
+
+async def test_nodes_add_up_although_their_scrapes_are_apart_and_uneven(tmp_path):
+    write(tmp_path, memory([1] * 12))
+    late = [START + 14_000 + 30_000 * n + 3000 * (n % 2) for n in range(8)]
+    put(tmp_path, gzip.compress(b"".join(line(t, *memory([10])) for t in late)), WORKER)
+    [total] = await charts.lines(session_at(tmp_path), charts.MEMORY, per_node=False)
+    assert total.values[:8] == [11] * 8 and set(total.values[8:]) == {1}
+
+
+async def test_counters_are_rates_across_a_reset(tmp_path):
+    steps = [{'{WorkerId="a"}': a, '{WorkerId="b"}': b} for a, b in ((0, 0), (30, 60), (60, 30))]
+    write(tmp_path, [family(charts.RLLIB_SAMPLED.metric, "counter", each) for each in steps])
+    [found] = await charts.lines(session_at(tmp_path), charts.RLLIB_SAMPLED)
+    assert found.values == [3, 2]
+
+
+async def test_gpus_are_averaged_and_their_memory_is_in_bytes(tmp_path):
+    each = {'{GpuIndex="0"}': 100, '{GpuIndex="1"}': 50}
+    write(
+        tmp_path,
+        ["".join(family(m.metric, "gauge", each) for m in (charts.GPU, charts.GPU_MEMORY))],
+    )
+    session = session_at(tmp_path)
+    assert (await charts.lines(session, charts.GPU))[0].values == [75]
+    assert (await charts.lines(session, charts.GPU_MEMORY))[0].values == [150 * 2**20]
+
+
+async def test_the_measures_fit_a_real_scrape(tmp_path):
+    write(tmp_path, [SCRAPE] * 3)
+    session = session_at(tmp_path)
+    found = await charts.lines(session, charts.RESOURCES, limit=None)
+    areas = {tuple(one.labels.values()): one.area for one in found}
+    assert areas["CPU", "AVAILABLE"] == pytest.approx(4 * 60)
+    assert (await charts.lines(session, charts.OBJECT_STORE))[0].values == [115828] * 3
+    assert await charts.lines(session, charts.GPU) == []
+    assert await charts.lines(session, charts.CPU, end_ms=START - 1) == []
