@@ -46,7 +46,9 @@ class Parts:
         self.logs = self.poller = None
         if settings.enable_log_collector:
             self.logs = LogTailer(self.sessions, self.spool, self.mirror, self.ledger)
-            self.poller = Poller(settings, self.sessions, self.client, self.documents, self.ledger)
+            self.poller = Poller(
+                settings, self.sessions, self.client, self.documents, self.ledger, self.spool
+            )
         self.leftovers = self.exports = self.scraper = None
         if settings.enable_event_collector:
             self.leftovers = Leftovers(settings, self.intake, self.ledger)
