@@ -27,11 +27,13 @@ SKIPPED = "#skipped"  # `help` says what could not be read, and `samples` how ma
 _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 _NO_LABELS = msgspec.Raw(b"{}")
+# DuckDB holds 2,048 rows at a time, so this bounds its memory however short the scrape interval.
+_ROW_SAMPLES = 240
 _MAX_PLAIN_BYTES = 256 * 2**20  # the daemon seals an object at 8 MiB
 
 
 class Row(msgspec.Struct, gc=False):
-    """The samples that one object has of one series.
+    """Consecutive samples of one series, all from one object.
 
     Times and values are JSON arrays in text. DuckDB hands a list to Python number by number,
     which is four times slower than parsing the text, and SQL can still cast the text to a list.
@@ -101,26 +103,29 @@ def rows(node: str, key: str, body: bytes | None) -> Iterator[Row]:
         {(run.family.name, i) for run in runs for i, found in enumerate(run.columns) if not found}
     )
     for identity, found in places.items():
-        times = [time for run, _ in found for time in run.times] if found[1:] else found[0][0].times
+        times: list[int] = []
         values: list[float] = []
         for run, index in found:
+            times += run.times
             values += run.values[index :: len(run.columns)]
         if found[1:]:
             times, values = in_time_order(times, values)
-        yield _row(node, identity, found[0][0].family.help, times, values)
+        yield from _rows(node, identity, found[0][0].family.help, times, values)
     if times := [scrape.time_ms for scrape in scrapes]:
-        yield _row(node, _Identity(SCRAPES, "", SCRAPES, "{}"), "", times, [1.0] * len(times))
+        yield from _rows(node, _Identity(SCRAPES, "", SCRAPES, "{}"), "", times, [1.0] * len(times))
     for what, count in (+skipped).items():
         yield Row(node, SKIPPED, "", what, SKIPPED, "{}", 0, 0, count, "[]", "[]")
 
 
-def _row(node: str, identity: _Identity, description: str, times: Times, values: Values) -> Row:
+def _rows(
+    node: str, identity: _Identity, description: str, times: Times, values: Values
+) -> Iterator[Row]:
     family, kind, name, labels = identity
     numbers = values if math.isfinite(sum(values)) else list(map(_as_json, values))
-    texts = msgspec.json.encode(times).decode(), msgspec.json.encode(numbers).decode()
-    return Row(
-        node, family, kind, description, name, labels, times[0], times[-1], len(times), *texts
-    )
+    for start in range(0, len(times), _ROW_SAMPLES):
+        own, taken = times[start : start + _ROW_SAMPLES], numbers[start : start + _ROW_SAMPLES]
+        texts = msgspec.json.encode(own).decode(), msgspec.json.encode(taken).decode()
+        yield Row(node, family, kind, description, name, labels, own[0], own[-1], len(own), *texts)
 
 
 def _as_json(value: float) -> float | str:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -19,6 +19,7 @@ from collector.history.metrics import assembly
 from collector.history.metrics.objects import Listing, Object
 from collector.history.metrics.reading import Metrics
 from collector.history.metrics.scope import EVERYTHING, Scope
+from collector.history.metrics.writing import PartWriter, rows_of
 from collector.history.progress import Progress
 from collector.history.session import Session
 from collector.history.values import BAD_JSON
@@ -28,13 +29,6 @@ Result = TypeVar("Result")
 _FORMAT = "metrics-1"  # change it whenever the rows of a part change
 _OBJECTS_PER_PART = 16
 _CONTENTS = ".json"  # beside each part, the list of its objects
-# A query names a few families. In this order, and in small row groups, it can skip the rest.
-_SORTED = "SELECT * FROM {rows} ORDER BY family, name"
-_ROW_GROUP = 2048
-_COLUMNS = {
-    field.name: "BIGINT" if field.type is int else "VARCHAR"
-    for field in msgspec.structs.fields(assembly.Row)
-}
 
 
 class _Part(NamedTuple):
@@ -96,11 +90,12 @@ class _Index:
             progress.expect(sum(found.size for found in queue))
             async with contextlib.aclosing(bodies):
                 for group in groups:
-                    lines = cache.File()
+                    writer = PartWriter()
                     for found in group:
-                        await _append(lines, found, await anext(bodies))
+                        rows = assembly.rows(found.node, found.key, await anext(bodies))
+                        await _add(writer, rows)
                         progress.advance(found.size)
-                    await self._write(group, _json_rows(lines))
+                    await self._write(group, writer)
 
     async def _merge(self) -> None:
         """Joins parts of one object each, of which a session that is watched makes many."""
@@ -111,16 +106,19 @@ class _Index:
             if len(part.objects) == 1 and self.listing.is_sealed(found)
         }
         for group in _full_groups(sorted(singles))[0]:
-            await self._write(group, database.parquet(self._parts[singles[o]].file for o in group))
+            writer = PartWriter()
+            for found in group:
+                await _add(writer, rows_of(database.cursor(), self._parts[singles[found]].file))
+            await self._write(group, writer)
             for found in group:
                 self._drop(singles[found])
 
-    async def _write(self, held: Sequence[Object], rows: str) -> None:
+    async def _write(self, held: Sequence[Object], writer: PartWriter) -> None:
         contents = msgspec.json.encode(sorted(held))
         name = hashlib.sha256(contents).hexdigest()[:32]
 
         def write(connection: database.Connection) -> cache.File:
-            file = database.write_parquet(connection, _SORTED.format(rows=rows), group=_ROW_GROUP)
+            file = writer.finish(connection)
             self._folder.keep(name, file)
             self._folder.write(name + _CONTENTS, contents)
             return file
@@ -176,15 +174,6 @@ def _full_groups(found: Sequence[Object]) -> tuple[list[Sequence[Object]], Seque
     ]
 
 
-async def _append(lines: cache.File, found: Object, body: bytes | None) -> None:
-    def append(_: database.Connection) -> None:
-        with open(lines.path, "ab", buffering=2**20) as file:
-            for row in assembly.rows(found.node, found.key, body):
-                file.write(msgspec.json.encode(row) + b"\n")
-
-    await database.run(append, fold=True)
-
-
-def _json_rows(lines: cache.File) -> str:
-    path = database.literal(lines.path)
-    return f"read_ndjson({path}, columns = {_COLUMNS}, hive_partitioning = false)"
+async def _add(writer: PartWriter, rows: Iterator[assembly.Row]) -> None:
+    """The rows are made as they are taken, so that work is done in the thread too."""
+    await database.run(lambda _: writer.add(rows), fold=True)

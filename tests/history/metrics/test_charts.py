@@ -21,12 +21,12 @@ def memory(values):
 
 
 async def test_a_spike_survives_thinning_with_its_own_time(tmp_path):
-    write(tmp_path, memory(9 if n == 77 else 1 for n in range(200)))
-    write(tmp_path, memory([2] * 200), WORKER)
+    write(tmp_path, memory(9 if n == 277 else 1 for n in range(400)))
+    write(tmp_path, memory([2] * 400), WORKER)
     [found] = await charts.lines(session_at(tmp_path), charts.MEMORY, points=10, limit=1)
-    assert (found.node, found.values) == (HEAD, [1, 1, 1, 9, 1, 1, 1, 1, 1, 1])
-    assert (found.times[3], found.means[3]) == (START + 77 * 30_000, 1.4)
-    assert found.area == (199 + 8) * 30
+    assert (found.node, found.values) == (HEAD, [1, 1, 1, 1, 1, 1, 9, 1, 1, 1])
+    assert (found.times[6], found.means[6]) == (START + 277 * 30_000, 1.2)
+    assert found.area == (399 + 8) * 30
 
 
 async def test_nodes_add_up_although_their_scrapes_are_apart_and_uneven(tmp_path):
