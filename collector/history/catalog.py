@@ -1,5 +1,6 @@
 """Which sessions a store holds, and their addresses. Nothing here reads inside a session."""
 
+import asyncio
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -36,12 +37,15 @@ async def marker_times(
     we look only into resources that have no marker at all, which is what such a rule leaves of a
     long-lived cluster. Where `seen` has the sessions of such a resource, we take those instead.
     """
-    found = {
-        keys: entry.modified
-        for entry in await fetching.listed(store, layout.MARKERS)
-        if (keys := layout.parse_marker(entry.key))
-    }
-    found |= dict.fromkeys(await _unmarked(store, found, thorough, seen), 0.0)
+    walk = asyncio.ensure_future(_descend(store, [()], _RESOURCE_DEPTH))
+    try:
+        markers = await fetching.listed(store, layout.MARKERS)
+        resources = await walk
+    finally:
+        walk.cancel()
+        await asyncio.gather(walk, return_exceptions=True)
+    found = {keys: each.modified for each in markers if (keys := layout.parse_marker(each.key))}
+    found |= dict.fromkeys(await _unmarked(store, resources, found, thorough, seen), 0.0)
     # The local store lists a missing folder as empty, because the daemon will create it.
     # Someone who wants to read from a missing folder has probably mistyped its name.
     if not found and os.path.isabs(store.location) and not os.path.exists(store.location):
@@ -58,9 +62,12 @@ async def marker_times(
 
 
 async def _unmarked(
-    store: Store, marked: Collection[SessionKeys], thorough: bool, seen: Iterable[SessionKeys]
+    store: Store,
+    resources: list[Levels],
+    marked: Collection[SessionKeys],
+    thorough: bool,
+    seen: Iterable[SessionKeys],
 ) -> list[SessionKeys]:
-    resources = await _descend(store, [()], _RESOURCE_DEPTH)
     remembered = []
     if not thorough:
         unmarked = set(resources) - set(map(_resource, marked))

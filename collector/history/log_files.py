@@ -84,6 +84,7 @@ async def of_file(session: Session, node: str, name: str) -> Extent:
 async def of_process(
     session: Session, node: str, suffix: str, *, worker: str = "", pid: int = 0
 ) -> Extent:
+    node = await _holder(session, node) if worker else node
     for path in await session.logs(node):
         found = _WORKER_LOG.fullmatch(path)
         if (
@@ -171,7 +172,7 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
     if not file or not attempt.node_id:
         instead = f"; ask for the log of its actor, {attempt.actor_id}" if attempt.actor_id else ""
         raise Unknown(f"Ray recorded no log position for task {attempt.task_id}{instead}")
-    node, name = attempt.node_id, posixpath.basename(file)
+    node, name = await _holder(session, attempt.node_id), posixpath.basename(file)
     start, end = (getattr(attempt.log, f"std{suffix}_{side}") for side in ("start", "end"))
     # Prefer the end that the worker recorded, because the same clock dates its log files.
     # The task's owner records the end later, and by another node's clock.
@@ -191,6 +192,18 @@ async def of_task(session: Session, attempt: Attempt, suffix: str) -> list[Exten
     if end >= extents[-1].start:
         extents[-1] = extents[-1]._replace(end=min(end, extents[-1].end))
     return extents
+
+
+async def _holder(session: Session, node: str) -> str:
+    """The node whose folder would have the logs of this node's workers.
+
+    Nodes on one machine can share Ray's folder, and then the head's collector stores all logs.
+    A worker's log has its id in the name, so it cannot be mistaken for one of the head's own.
+    """
+    summary = await session.summary()
+    if node in summary.nodes:
+        return node
+    return next((each for each in summary.nodes if is_head(summary, each)), node)
 
 
 def generations(logs: dict[str, Entry], name: str) -> list[tuple[int, Extent]]:

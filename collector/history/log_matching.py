@@ -3,13 +3,14 @@
 import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from collector.history import log_text
 from collector.history.errors import BadParameter
 
 _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
+_STYLING = re.compile(rb"\x1b\[[0-9;]*[mKk]")  # also after the text was put in lower case
 _ONE_WORD = re.compile(r"\w+")
 # grep's classes inside brackets, which Python would take for a set of letters.
 _CLASS = re.compile(r"\[:(alnum|alpha|blank|digit|lower|space|upper|xdigit):\]")
@@ -42,30 +43,41 @@ class Pattern:
                 self.search = re.compile(source, re.IGNORECASE if ignore_case else 0).search
         except (re.error, OverflowError, RecursionError) as error:
             raise BadParameter(f"{text!r} is not a valid regular expression: {error}") from None
-        # Looking for bytes is many times faster than a regular expression, but lowers only ASCII.
-        is_quick = is_plain and text.isprintable() and (text.isascii() or not ignore_case)
-        self._needle = (text.lower() if ignore_case else text).encode() if is_quick else b""
+        # Looking for bytes is many times faster than a regular expression. It can stand in for
+        # one that is only a choice of plain texts, but it knows the case of ASCII letters alone.
+        texts = [text] if fixed else text.split("|")
+        is_quick = all(each and (fixed or not _SPECIAL.search(each)) for each in texts)
+        is_quick &= text.isprintable() and (text.isascii() or not ignore_case)
+        self._needles = [
+            (each.lower() if ignore_case else each).encode() for each in texts if is_quick
+        ]
         self._ignore_case = ignore_case
-        self._is_one_word = _ONE_WORD.fullmatch(text) is not None
+        self._are_words = all(map(_ONE_WORD.fullmatch, texts))
 
-    def candidates(self, block: bytes) -> Iterator[int]:
-        """Where the lines start that may match. `search` decides."""
-        # A colour code can stand between the words of a phrase.
-        if self._needle and (self._is_one_word or b"\x1b" not in block):
-            return self._with_needle(block.lower() if self._ignore_case else block)
+    def candidates(self, block: bytes) -> Iterable[int]:
+        """Where the lines start that may match, in order. `search` decides."""
+        if self._needles:
+            data = block.lower() if self._ignore_case else block
+            if self._are_words or b"\x1b" not in data:
+                return sorted({at for needle in self._needles for at in _lines_with(needle, data)})
+            # A colour code can stand between the words of a phrase.
+            data = _STYLING.sub(b"", data)
+            if not any(needle in data for needle in self._needles):
+                return ()
         # One line at a time, because over a whole block a pattern like `[^x]*y` would take hours.
         lines = log_text.unstyled(block.decode(errors="replace")).split("\n")
         matches = list(map(self.search, lines[:-1] if block.endswith(b"\n") else lines))
         if not any(matches):
-            return iter(())
+            return ()
         lengths = (len(line) + 1 for line in block.split(b"\n"))
         return itertools.compress(itertools.accumulate(lengths, initial=0), matches)
 
-    def _with_needle(self, block: bytes) -> Iterator[int]:
-        at = block.find(self._needle)
-        while at >= 0:
-            yield block.rfind(b"\n", 0, at) + 1
-            at = block.find(self._needle, _end_of_line(block, at))
+
+def _lines_with(needle: bytes, block: bytes) -> Iterator[int]:
+    at = block.find(needle)
+    while at >= 0:
+        yield block.rfind(b"\n", 0, at) + 1
+        at = block.find(needle, _end_of_line(block, at))
 
 
 class Line(NamedTuple):

@@ -21,6 +21,7 @@ from collector.stores.base import Entry, NotFound
 
 TASK_MARK, ACTOR_MARK = b":task_name:", b":actor_name:"
 
+_END_OF_MARK = b"_name:"
 _JOB_MARK = re.compile(rb":job_id:([0-9a-f]{8})")
 _JOB_MARK_WITHIN = 4096
 _LONGEST_NAME = 300
@@ -68,12 +69,15 @@ class Marks:
     def advance(self, block: bytes, start: int, end: int) -> None:
         if self._is_at_start:
             self._is_at_start, self.job_id = False, _marked_job(block)
-        task = block.rfind(TASK_MARK, start, end)
-        # A worker that has become an actor runs no plain task again.
-        if (actor := block.rfind(ACTOR_MARK, max(start, task), end)) >= 0:
-            self.task, self.actor = None, _name_at(block, actor + len(ACTOR_MARK))
-        elif task >= 0:
-            self.task = _name_at(block, task + len(TASK_MARK))
+        # Both marks end in the same way, so one pass from the end finds the last of either.
+        while (end := block.rfind(_END_OF_MARK, start, end)) >= 0:
+            name = end + len(_END_OF_MARK)
+            if block.endswith(TASK_MARK, 0, name):
+                self.task = _name_at(block, name)
+                return
+            if block.endswith(ACTOR_MARK, 0, name):
+                self.task, self.actor = None, _name_at(block, name)
+                return
 
 
 def _name_at(block: bytes, start: int) -> str:

@@ -68,7 +68,8 @@ async def job_events_on(session: Session, nodes: Iterable[str]) -> list[Json]:
 
 
 def _event(line: bytes) -> Json | None:
-    event = json_object(line)
+    # The event about a failed job can quote a URL with a password or a signature in it.
+    event = json_object(redact.redact(line))
     try:
         moment = datetime.fromtimestamp(float(event["timestamp"]), UTC)
     except (KeyError, TypeError, ValueError, OverflowError, OSError):

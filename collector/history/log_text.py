@@ -11,7 +11,7 @@ _FIRST_BYTES = 64 * 2**10
 _PIECE_BYTES = 4 * 2**20
 _LONGEST_LINE = 4 * 2**20
 _COLOUR = re.compile(rb"\x1b\[[0-9;]+m")
-_STYLING = re.compile(r"\x1b\[[0-9;]*[mK]|\r+(?=\n|\Z)")
+_STYLING = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters but for tab and newline, and those that reverse the direction of text.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _HALF_COLOUR = re.compile(rb"\x1b(\[[0-9;]{0,64})?\Z")
@@ -77,7 +77,9 @@ class LineJoiner:
 
 def unstyled(text: str) -> str:
     """The text without its colours, and without carriage returns at the ends of lines."""
-    return _STYLING.sub("", text) if "\x1b" in text or "\r" in text else text
+    if "\x1b" in text:
+        text = _STYLING.sub("", text)
+    return text.replace("\r\n", "\n").removesuffix("\r") if "\r" in text else text
 
 
 def safe(text: str) -> str:

@@ -117,7 +117,9 @@ def test_errors_have_status_2(stored, run, tmp_path, monkeypatch):
 
 @given(
     content=st.lists(st.sampled_from(["a", "b", "B", " ", "\n", "\n"]), max_size=60).map("".join),
-    pattern=st.sampled_from(["a", "ab", "b a", "^b", "a$", "^$", "[^a]*B", "a[[:space:]]+b", ""]),
+    pattern=st.sampled_from(
+        ["a", "ab|B", "a|", "b a", "^b", "a$", "^$", "[^a]*B", "a[[:space:]]+b", ""]
+    ),
     flags=st.sets(st.sampled_from("iF")),
     before=st.integers(0, 2),
     after=st.integers(0, 2),

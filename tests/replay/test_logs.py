@@ -119,6 +119,14 @@ async def test_an_actors_log_is_that_of_its_last_life_that_left_one(stored):
         await viewer.get(life + "1&live=1", 400)
 
 
+async def test_a_node_that_shared_the_heads_folder(stored):
+    stored.manifest()
+    stored.log(WORKER_LOG, b"one\ntwo\n")
+    stored.events(logged_task(1, 1, 2, 4, 8))
+    async with viewing(stored) as viewer:
+        assert await viewer.text(f"api/v0/logs/file?task_id={task_id(1)}") == "two\n"
+
+
 async def test_job_logs_are_json_whatever_their_bytes(stored, monkeypatch):
     monkeypatch.setattr(log_text, "_PIECE_BYTES", 3)
     stored.answer(endpoints.JOBS, [{"submission_id": "s"}, {"submission_id": "quiet"}])
