@@ -16,6 +16,7 @@ from collector.replay import (
     list_routes,
     log_routes,
     pages,
+    platform_routes,
     ray_cli_routes,
     state_routes,
     stored_routes,
@@ -66,7 +67,15 @@ def _add_routes(app: web.Application, store: Store, ui_build: Path | None) -> No
     app.router.add_get("/", pages.index)
     app.add_routes(list_routes.routes)
     app.router.add_get(SESSION.rstrip("/"), _add_slash)
-    for module in (ui, state_routes, cluster_routes, log_routes, ray_cli_routes, stored_routes):
+    for module in (
+        ui,
+        state_routes,
+        cluster_routes,
+        log_routes,
+        platform_routes,
+        ray_cli_routes,
+        stored_routes,
+    ):
         app.add_routes(module.routes)
     app.add_routes(stored_routes.fallback)
     app.on_shutdown.append(_stop_loading)
