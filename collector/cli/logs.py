@@ -81,7 +81,9 @@ async def _logs(options: argparse.Namespace) -> None:
             choice = await _of_process(session, target.job, options)
         else:
             job = job or await _newest_submission(session)
-            choice = Choice([Section(await _of_driver(session, job, wait=options.follow))])
+            choice = Choice(
+                [Section(await _of_driver(session, job, wait=options.follow), driver_of=job)]
+            )
         for note in choice.notes:
             finding.note(note)
         await _print(session, choice.sections, job, options)
@@ -152,8 +154,10 @@ async def _print(
 async def _follow(
     session: Session, followed: list[tuple[Section, Writer]], job: str | None
 ) -> None:
-    about = followed[0][0].about
-    followers = {writer: log_follow.Follower(session, each.extents) for each, writer in followed}
+    about, driver = followed[0][0].about, followed[0][0].driver_of
+    followers = {
+        writer: log_follow.Follower(session, each.extents, driver) for each, writer in followed
+    }
 
     async def is_over() -> bool:
         if about:

@@ -27,15 +27,13 @@ async def list_sessions(store: Store, *, thorough: bool = False) -> list[Session
     return list(await marker_times(store, thorough=thorough))
 
 
-async def marker_times(
-    store: Store, *, thorough: bool = False, seen: Iterable[SessionKeys] = ()
-) -> dict[SessionKeys, float]:
+async def marker_times(store: Store, *, thorough: bool = False) -> dict[SessionKeys, float]:
     """Every session, with the time at which its marker was written, or 0 if it has none.
 
     A lifecycle rule can remove the marker of a session that still has data. Looking into every
     cluster's folder would take a request for each, so that is done only if `thorough`. Otherwise
     we look only into resources that have no marker at all, which is what such a rule leaves of a
-    long-lived cluster. Where `seen` has the sessions of such a resource, we take those instead.
+    long-lived cluster.
     """
     walk = asyncio.ensure_future(_descend(store, [()], _RESOURCE_DEPTH))
     try:
@@ -45,7 +43,9 @@ async def marker_times(
         walk.cancel()
         await asyncio.gather(walk, return_exceptions=True)
     found = {keys: each.modified for each in markers if (keys := layout.parse_marker(each.key))}
-    found |= dict.fromkeys(await _unmarked(store, resources, found, thorough, seen), 0.0)
+    if not thorough:
+        resources = sorted(set(resources) - set(map(_resource, found)))
+    found |= dict.fromkeys(await _unmarked(store, resources, found), 0.0)
     # The local store lists a missing folder as empty, because the daemon will create it.
     # Someone who wants to read from a missing folder has probably mistyped its name.
     if not found and os.path.isabs(store.location) and not os.path.exists(store.location):
@@ -62,17 +62,8 @@ async def marker_times(
 
 
 async def _unmarked(
-    store: Store,
-    resources: list[Levels],
-    marked: Collection[SessionKeys],
-    thorough: bool,
-    seen: Iterable[SessionKeys],
+    store: Store, resources: list[Levels], marked: Collection[SessionKeys]
 ) -> list[SessionKeys]:
-    remembered = []
-    if not thorough:
-        unmarked = set(resources) - set(map(_resource, marked))
-        remembered = [keys for keys in seen if _resource(keys) in unmarked]
-        resources = sorted(unmarked - set(map(_resource, remembered)))
     candidates = []
     for kind, depth in _FOLDER_DEPTHS.items():
         of_kind = [levels for levels in resources if levels[0] == kind]
@@ -86,7 +77,7 @@ async def _unmarked(
         return await anext(store.objects(keys.prefix), None) is not None
 
     filled = await fetching.gathered(candidates, has_objects)
-    return remembered + [keys for keys, has in zip(candidates, filled, strict=True) if has]
+    return [keys for keys, has in zip(candidates, filled, strict=True) if has]
 
 
 async def _descend(store: Store, folders: list[Levels], steps: int) -> list[Levels]:

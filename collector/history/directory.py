@@ -220,8 +220,7 @@ class Directory:
 
     async def _list(self) -> None:
         known = self._known()
-        unmarked = [keys for keys, record in known.items() if not record.marker_time]
-        self._markers = await catalog.marker_times(self.store, seen=unmarked)
+        self._markers = await catalog.marker_times(self.store)
         self._addresses = catalog.addresses(self._markers)
         for keys in known.keys() - self._markers.keys():
             self._has_news |= known.pop(keys).is_lasting

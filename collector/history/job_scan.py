@@ -11,7 +11,7 @@ import itertools
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -104,20 +104,24 @@ async def _read_driver(
     """Adds what the job's own events say about its driver, unless that is known already."""
     if known and (known.submission_id or known.has_result):
         return
+
+    def is_settled() -> bool:
+        life = sources.drivers.get(job) or Life()
+        # The end of its driver doesn't tell how a submission ended, so we don't look for it.
+        is_submitted = life.definition and "job_submission_id" in life.definition.config.metadata
+        return bool(is_submitted or life.first("FINISHED"))
+
     unread = list(entries)
     if not known:
         while unread and len(entries) - len(unread) < _EDGE_OBJECTS and job not in sources.drivers:
-            await _read(session, unread.pop(0), sources)
+            await _read(session, unread.pop(0), sources, is_settled)
         if job not in sources.drivers:
             return
-        defined = sources.drivers[job].definition
-        if defined and "job_submission_id" in defined.config.metadata:
-            return  # The end of its driver doesn't tell how a submission ended.
     # A driver that the last poll saw running can only have ended after that poll.
     for entry in itertools.islice(reversed(unread), _EDGE_OBJECTS if known else None):
-        if job in sources.drivers and sources.drivers[job].first("FINISHED"):
+        if is_settled():
             return
-        await _read(session, entry, sources)
+        await _read(session, entry, sources, is_settled)
 
 
 async def _objects(session: Session, nodes: list[str], stream: str) -> list[Entry]:
@@ -138,12 +142,16 @@ def _job_of(entry: Entry) -> bytes | None:
         return None
 
 
-async def _read(session: Session, entry: Entry, sources: Sources) -> None:
+async def _read(
+    session: Session, entry: Entry, sources: Sources, until: Callable[[], bool] = lambda: False
+) -> None:
     """Takes the events about jobs from one object. Damage is left for the index to report."""
     joiner = log_text.LineJoiner()
     with contextlib.suppress(NotFound, BrokenObject):
         async for piece in _pieces(session, entry):
             _take_lines(joiner.add(piece)[1], sources)
+            if until():
+                return
         _take_lines(joiner.add(b"", is_last=True)[1], sources)
 
 

@@ -34,6 +34,7 @@ class Section:
     title: str = ""
     about: Json = field(default_factory=dict)
     may_grow: bool = True
+    driver_of: str | None = None  # the job, if this is the log of its driver
 
 
 @dataclass

@@ -24,19 +24,33 @@ _PATIENCE = 15
 class Follower:
     """Gives what was added to one log since the last call."""
 
-    def __init__(self, session: Session, known: list[Extent]) -> None:
-        """`known` is the whole log as it stands now, of which nothing is given again."""
-        self._session = session
+    def __init__(self, session: Session, known: list[Extent], job: str | None = None) -> None:
+        """`known` is the whole log as it stands now. Give `job` if it is the log of a driver."""
+        self._session, self._job = session, job
         self._node, path = known[-1].place(session.keys)
         generation = layout.parse_generation(path)
         self._name = generation[0] if generation else path
-        self._key = session.keys.log(self._node, self._name)
         self._seen = {extent.key for extent in known}
         self._offset = 0 if generation else known[-1].end
         self._last_bytes: bytes | None = None
         self._waited = 0
 
+    @property
+    def _key(self) -> str:
+        return self._session.keys.log(self._node, self._name)
+
     async def news(self) -> AsyncIterator[bytes]:
+        async for piece in self._added():
+            yield piece
+        # A job's log begins on the head. If its driver then starts elsewhere, it goes on there.
+        job = await job_scan.find_job(self._session, self._job) if self._job else None
+        node = job.driver_node_id if job else None
+        if node and node != self._node and node in (await self._session.summary()).nodes:
+            self._node, self._offset, self._last_bytes = node, 0, b""
+            async for piece in self._added():
+                yield piece
+
+    async def _added(self) -> AsyncIterator[bytes]:
         store = self._session.store
         if self._last_bytes is None:
             self._last_bytes = await self._before_offset(self._key)
@@ -122,7 +136,7 @@ async def follow_job(session: Session, job: str) -> AsyncGenerator[bytes, None]:
     extents = await await_job_log(session, job)
     async for piece in log_text.content(session.store, extents):
         yield piece
-    follower = Follower(session, extents)
+    follower = Follower(session, extents, job)
     async for _ in polls(lambda: is_over(session, job)):
         async for piece in follower.news():
             yield piece

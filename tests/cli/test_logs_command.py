@@ -25,8 +25,9 @@ def real(tmp_path_factory):
     return failures.unpack("first", tmp_path_factory.mktemp("failures"))
 
 
-def submitted(stored, status="SUCCEEDED"):
-    stored.answer(endpoints.JOBS, [{"submission_id": "s", "job_id": JOB, "status": status}])
+def submitted(stored, status="SUCCEEDED", **fields):
+    job = {"submission_id": "s", "job_id": JOB, "status": status, **fields}
+    stored.answer(endpoints.JOBS, [job])
 
 
 def test_each_attempt_and_each_life_of_real_failures(real, run):
@@ -146,6 +147,16 @@ def test_follow_goes_through_a_rotation_and_ends_with_the_job(
     ]
     expected = "two\nthree\nfour\nfive, which is longer than the rest\n"
     assert run("logs", "s", "-f", "-n", 1) == (0, expected, "")
+
+
+def test_follow_moves_to_the_node_where_the_driver_starts(stored, run, between_polls):
+    submitted(stored, "PENDING")
+    stored.log(DRIVER_LOG, b"setting up\n")
+    between_polls += [
+        lambda: stored.log(DRIVER_LOG, b"hello\n", WORKER),
+        lambda: submitted(stored, driver_node_id=WORKER),
+    ]
+    assert run("logs", "s", "--follow") == (0, "setting up\nhello\n", "")
 
 
 def test_following_a_task_stops_where_the_next_begins(stored, run, between_polls):

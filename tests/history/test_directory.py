@@ -53,9 +53,7 @@ async def names(root, **options):
 async def test_ended_sessions_cost_no_request_the_second_time(tmp_path):
     for day in range(1, 21):
         cluster = layout.Cluster("ml", f"c{day}", "rayjob", f"j{day}")
-        each = session(tmp_path, day, "a", cluster=cluster, state=("complete", "running")[day % 2])
-        if day > 15:
-            (tmp_path / each.keys.marker).unlink()
+        session(tmp_path, day, "a", cluster=cluster, state=("complete", "running")[day % 2])
     first, store = await Directory(LocalStore(tmp_path)).jobs(), CountingStore(tmp_path)
     assert len(first) == 20
     assert await Directory(store).jobs() == first
