@@ -12,16 +12,14 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from operator import attrgetter
 from typing import NamedTuple
 
 from collector.format import layout
 from collector.history import fetching, log_records, log_text
-from collector.history.errors import Unknown
 from collector.history.index.decoding import decode_object
 from collector.history.index.history import Life
 from collector.history.index.schema import Event
-from collector.history.jobs import Job, Sources, with_id
+from collector.history.jobs import Job, Sources, with_either_id
 from collector.history.log_files import Extent
 from collector.history.session import Session
 from collector.history.unpacking import BrokenObject, unpacked
@@ -49,10 +47,7 @@ async def scan_jobs(session: Session) -> Scan:
 async def find_job(session: Session, name: str) -> Job:
     """The job with this job id or submission id, which may be a hidden one."""
     listed, hidden = await scan_jobs(session)
-    for kind in ("job_id", "submission_id"):
-        if found := with_id(listed + hidden, name, attrgetter(kind)):
-            return found[0]
-    raise Unknown(f"the session has no job {name!r}")
+    return with_either_id(listed + hidden, name)
 
 
 async def _scan(session: Session) -> Scan:

@@ -6,9 +6,9 @@ and export files are there only if the cluster turned them on.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -107,11 +107,17 @@ async def list_jobs(session: Session) -> list[Json]:
 
 async def find_job(session: Session, name: str) -> Json:
     """The job with this job id or submission id."""
-    jobs = await list_jobs(session)
-    for column in ("job_id", "submission_id"):
-        if found := with_id(jobs, name, itemgetter(column)):
+    return with_either_id(await list_jobs(session), name, itemgetter)
+
+
+def with_either_id(
+    jobs: Sequence[Item], text: str, getter: Callable[[str], Callable[[Item], Any]] = attrgetter
+) -> Item:
+    """The one of a session's jobs that has this job id, or else this submission id."""
+    for kind in ("job_id", "submission_id"):
+        if found := with_id(jobs, text, getter(kind)):
             return found[0]
-    raise Unknown(f"the session has no job {name!r}")
+    raise Unknown(f"the session has no job {text!r}")
 
 
 def with_id(items: Iterable[Item], text: str, id_of: Callable[[Item], str | None]) -> list[Item]:

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
+from collector.common.text import printable
 from collector.format import layout
 from collector.format.layout import SessionKeys
 from collector.history import catalog, jobs
 from collector.history.catalog import CatalogError
 from collector.history.directory import Directory
+from collector.history.errors import Unknown
 from collector.history.listing import JobRow
 from collector.stores.old_layout import old_layout_note
 
@@ -29,13 +31,13 @@ async def resolve(directory: Directory, text: str, job: str | None = None) -> Ta
     if job is None:
         return target
     row = await directory.session(target.keys)
-    for kind in ("job_id", "submission_id"):
-        if found := jobs.with_id(row.jobs + row.hidden_jobs, job, attrgetter(kind)):
-            return target._replace(job=found[0])
-    raise CatalogError(
-        f"{target.address} has no job {job.strip()}",
-        hint=f"`collector jobs {target.keys.name}` lists its jobs",
-    )
+    try:
+        return target._replace(job=jobs.with_either_id(row.jobs + row.hidden_jobs, job))
+    except Unknown:
+        raise CatalogError(
+            f"{target.address} has no job {printable(job.strip())}",
+            hint=f"`collector jobs {target.keys.name}` lists its jobs",
+        ) from None
 
 
 async def resolve_job(directory: Directory, text: str) -> Target:
