@@ -13,6 +13,7 @@ from collector.cli import finding
 from collector.cli.commands import CommandError, chosen_store, command_parser
 from collector.common.text import printable
 from collector.history.errors import BadParameter, Unknown
+from collector.history.log_ids import Identifier
 from collector.history.log_matching import Pattern
 from collector.history.log_search import Hit, Search
 from collector.history.session import Session
@@ -51,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--job", metavar="ID", help="only the logs of this job's driver and workers")
     add("--node", help="only this node: the start of its id, its IP or host name, or `head`")
     add("--file", metavar="GLOB", help="only these files, such as 'worker-*.err' or raylet.out")
+    add("--ids", action="store_true", help="add the ids of tasks and actors; reads the events")
     add("--json", action="store_true", help="print a JSON object for each line")
     return parser
 
@@ -81,9 +83,11 @@ async def _grep(options: argparse.Namespace) -> int:
 
 async def _print_hits(search: Search, options: argparse.Namespace) -> int:
     is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    next_line = None
+    next_line, identifier = None, Identifier(search.session)
     async with contextlib.aclosing(search.hits()) as hits:
         async for hit in hits:
+            if options.ids:
+                await identifier.add_ids(hit)
             if options.json:
                 text = finding.json_line(msgspec.structs.asdict(hit))
             elif options.files_with_matches:
@@ -103,7 +107,8 @@ def _file(hit: Hit) -> str:
 
 def _line(hit: Hit, is_coloured: bool) -> str:
     owners = {"job": hit.submission_id or hit.job_id, "task": hit.task, "actor": hit.actor}
-    owner = " ".join(f"{kind}={name}" for kind, name in owners.items() if name)
+    ids = {"task_id": hit.task_id, "attempt": hit.attempt, "actor_id": hit.actor_id}
+    owner = " ".join(f"{kind}={name}" for kind, name in (owners | ids).items() if name is not None)
     text, mark = hit.text, ":" if hit.span else "-"
     place = f"{_file(hit)}{mark}{hit.line}{mark}{f'[{printable(owner)}]' if owner else ''}"
     if is_coloured:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import heapq
 import logging
 import math
@@ -11,39 +12,27 @@ from collections.abc import AsyncGenerator, Collection
 from datetime import UTC, datetime
 from typing import get_args
 
-import msgspec
-
 from collector.format import layout
 from collector.format.layout import SessionKeys
-from collector.history import catalog, fetching, job_scan, listing
+from collector.history import catalog, directory_cache, fetching, job_scan, listing
 from collector.history.cached import Cached
+from collector.history.directory_cache import Record
 from collector.history.errors import BadParameter
-from collector.history.index import cache
 from collector.history.listing import JobRow, SessionRow
 from collector.history.progress import Progress
 from collector.history.session import Session
-from collector.history.summary import Ending, Summary
+from collector.history.summary import Ending
 from collector.stores.base import Store, StoreError
 
 JOB_STATUSES = ("pending", "running", "succeeded", "failed", "stopped", "cut-off")
 SESSION_STATUSES = (*get_args(Ending), "failed")
 
 FRESH_SECONDS = 5.0
-_DAY_SECONDS = 86_400
 # A session's name has the head's local time, and no time zone is further behind UTC than this.
 _FURTHEST_WEST_SECONDS = 12 * 3600
-_CACHE_FORMAT = "directory-1"
-_CACHE_FILE = "sessions.msgpack"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 log = logging.getLogger(__name__)
-
-
-class _Record(msgspec.Struct, array_like=True):
-    row: SessionRow
-    marker_time: float
-    expires: float  # Unix seconds
-    is_lasting: bool  # whether it is worth keeping on disk
 
 
 class Directory:
@@ -53,7 +42,6 @@ class Directory:
         self.store = store
         self._reading: list[Progress] = []
         self._refresh = refresh
-        self._records: dict[SessionKeys, _Record] | None = None
         self._has_news = False
         self._listing = Cached(self._list, lambda: FRESH_SECONDS)
         self._markers: dict[SessionKeys, float] = {}
@@ -183,8 +171,8 @@ class Directory:
         # A marker is written after the start, which is usually the tighter of the two bounds.
         return min(named.timestamp() + _FURTHEST_WEST_SECONDS, max(marked, named.timestamp()))
 
-    def _fresh(self, keys: SessionKeys) -> _Record | None:
-        record = self._known().get(keys)
+    def _fresh(self, keys: SessionKeys) -> Record | None:
+        record = self._records.get(keys)
         is_fresh = (
             record
             and record.expires > time.time()
@@ -200,11 +188,11 @@ class Directory:
         # Requests to the server that need the same session share one read of it.
         async with self._locks.setdefault(keys, asyncio.Lock()):
             if (record := self._fresh(keys)) is None:
-                record = self._known()[keys] = await self._read(keys)
+                record = self._records[keys] = await self._read(keys)
                 self._has_news |= record.is_lasting
             return record.row
 
-    async def _read(self, keys: SessionKeys) -> _Record:
+    async def _read(self, keys: SessionKeys) -> Record:
         marker_time, scan = self._markers.get(keys, 0), None
         with contextlib.closing(Session(self.store, keys)) as session:
             summary = await session.summary()
@@ -213,51 +201,25 @@ class Directory:
                     scan = await job_scan.scan_jobs(session)
             except StoreError as error:
                 log.warning("cannot read the jobs of %s: %s", self._address(keys), error)
-        lifetime = _lifetime(summary) if scan else 0
+        lifetime = directory_cache.lifetime(summary) if scan else 0
         row = listing.session_row(summary, self._address(keys), scan)
         expires = time.time() + max(lifetime, FRESH_SECONDS)
-        return _Record(row, marker_time, expires, is_lasting=lifetime > FRESH_SECONDS)
+        return Record(row, marker_time, expires, is_lasting=lifetime > FRESH_SECONDS)
 
     async def _list(self) -> None:
-        known = self._known()
         self._markers = await catalog.marker_times(self.store)
         self._addresses = catalog.addresses(self._markers)
-        for keys in known.keys() - self._markers.keys():
-            self._has_news |= known.pop(keys).is_lasting
+        for keys in self._records.keys() - self._markers.keys():
+            self._has_news |= self._records.pop(keys).is_lasting
 
-    def _known(self) -> dict[SessionKeys, _Record]:
-        if self._records is None:
-            self._records = {}
-            content = None if self._refresh else self._folder().read(_CACHE_FILE)
-            with contextlib.suppress(msgspec.DecodeError):
-                records = msgspec.msgpack.decode(content or b"", type=list[_Record])
-                self._records = {record.row.keys: record for record in records}
-        return self._records
+    @functools.cached_property
+    def _records(self) -> dict[SessionKeys, Record]:
+        return {} if self._refresh else directory_cache.load(self.store.location)
 
     def _save(self) -> None:
         if self._has_news:
             self._has_news = False
-            records = [record for record in self._known().values() if record.is_lasting]
-            self._folder().write(_CACHE_FILE, msgspec.msgpack.encode(records))
-
-    def _folder(self) -> cache.Folder:
-        return cache.Folder(_CACHE_FORMAT, self.store.location)
-
-
-def _lifetime(summary: Summary) -> float:
-    """For how many seconds a session's row can be trusted, unless its marker is written again.
-
-    A session that looks dead may come back, for instance after an outage of the store. So it is
-    read again each time its silence has doubled, until it has been silent for a day.
-    """
-    if summary.ending == "running":
-        return 0
-    if summary.ending == "complete" and not summary.heads_left_alive:
-        return math.inf
-    signs = [summary.last_data, *(found.heartbeat_at for found in summary.manifests.values())]
-    last = max(filter(None, signs), default=summary.start or summary.now)
-    silence = (summary.now - last).total_seconds()
-    return silence if silence < _DAY_SECONDS else math.inf
+            directory_cache.save(self.store.location, self._records)
 
 
 def _statuses(given: Collection[str], allowed: Collection[str]) -> set[str]:

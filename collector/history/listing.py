@@ -94,6 +94,7 @@ class SessionRow(msgspec.Struct, frozen=True, array_like=True):
     jobs: list[JobRow]
     hidden_jobs: list[JobRow]
     jobs_known: bool  # False if they could not be read
+    facts: Json  # the summary as JSON
 
     @property
     def duration_seconds(self) -> int | None:
@@ -104,19 +105,7 @@ class SessionRow(msgspec.Struct, frozen=True, array_like=True):
         return sum(job.status == "FAILED" for job in self.jobs)
 
     def as_json(self) -> Json:
-        cluster = self.keys.cluster
-        return {
-            "address": self.address,
-            "namespace": cluster.namespace,
-            "cluster": cluster.name,
-            "owner_kind": cluster.owner_kind or None,
-            "owner_name": cluster.owner_name or None,
-            "session": self.keys.name,
-            "started_at": self.started_at,
-            "last_data_at": self.last_data_at,
-            "duration_seconds": self.duration_seconds,
-            "nodes": self.nodes,
-            "ending": self.ending,
+        return self.facts | {
             "jobs": len(self.jobs) if self.jobs_known else None,
             "failed_jobs": self.failed_jobs if self.jobs_known else None,
         }
@@ -134,6 +123,7 @@ def session_row(summary: Summary, address: str, scan: Scan | None) -> SessionRow
         jobs=[_job_row(summary, address, job, hidden=False) for job in jobs],
         hidden_jobs=[_job_row(summary, address, job, hidden=True) for job in hidden],
         jobs_known=scan is not None,
+        facts=summary.as_json(address),
     )
 
 

@@ -32,6 +32,10 @@ class Hit(msgspec.Struct):
     worker_id: str | None
     task: str | None
     actor: str | None
+    # These are filled in by `log_ids`, on request.
+    task_id: str | None = None
+    attempt: int | None = None
+    actor_id: str | None = None
 
 
 @dataclass

@@ -80,6 +80,22 @@ def test_a_mark_holds_through_a_rotation(stored, run):
     ]
 
 
+def test_ids_come_from_the_positions_that_ray_recorded(stored, run):
+    name = f"worker-{'cc' * 28}-{JOB}-1.out"
+    stored.log(layout.generation_name(name, made.ns(10), 1), b"x\nx\nx\n")
+    stored.log(name, b"x\nx\nx\n")
+    stored.log(f"worker-{'dd' * 28}-{JOB}-2.out", b"x\n")
+    for number, began, start, end in ((1, 1, 0, 2), (2, 5, 4, 2), (3, 11, 4, None)):
+        log = {"stdoutFile": name, "stdoutStart": start} | ({"stdoutEnd": end} if end else {})
+        stored.events(made.task(number, ("RUNNING", began), log=log))
+    stored.events(made.actor("ab" * 16, ("ALIVE", 1, {"workerId": made.b64("dd" * 28)})))
+    *found, last = hits(run("grep", "x", "latest", "--json", "--ids"))
+    assert [hit["task_id"] for hit in found] == [
+        n and made.task_id(n) for n in (1, None, 2, 2, None, 3)
+    ]
+    assert (last["task_id"], last["actor_id"]) == (None, "ab" * 16)
+
+
 def test_log_text_cannot_control_a_terminal(stored, run, monkeypatch):
     stored.log("a.log", b"\x1b[31mboom\x1b[0m \x1b]0;x\x07 \xc2\x9b2J\rgone\xff\r\nnext\n\n\nboom")
     safe = r"boom \x1b]0;x\x07 \x9b2J\rgone" + "\ufffd"

@@ -8,10 +8,11 @@ import msgspec
 import pytest
 
 from collector.format import layout
-from collector.history import catalog, directory, job_scan, jobs
+from collector.history import catalog, directory, directory_cache, job_scan, jobs
 from collector.history.catalog import CatalogError
 from collector.history.directory import Directory
 from collector.history.errors import BadParameter
+from collector.history.index import cache
 from collector.history.moments import parse_moment
 from collector.history.resolving import resolve
 from collector.history.session import Session
@@ -85,7 +86,7 @@ async def test_a_failed_read_and_a_broken_cache_are_not_remembered(tmp_path):
     store.faults[key] = [Denied("no")]
     assert (await Directory(store).sessions())[0].as_json()["jobs"] is None
     assert await names(tmp_path) == ["a"]
-    Directory(store)._folder().write(directory._CACHE_FILE, b"\x91\x01")
+    cache.Folder(directory_cache._FORMAT, store.location).write(directory_cache._FILE, b"\x91\x01")
     assert await names(tmp_path) == ["a"]
 
 
