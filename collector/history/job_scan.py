@@ -17,8 +17,7 @@ from typing import NamedTuple
 from collector.format import layout
 from collector.history import fetching, log_records, log_text
 from collector.history.index.decoding import decode_object
-from collector.history.index.history import Life
-from collector.history.index.schema import Event
+from collector.history.index.history import History, Life
 from collector.history.jobs import Job, Sources, with_either_id
 from collector.history.log_files import Extent
 from collector.history.session import Session
@@ -60,8 +59,7 @@ async def _scan(session: Session) -> Scan:
         polled=objects_in(answer),
         cluster_events=await log_records.job_events_on(session, heads),
         exported=await log_records.submissions_on(session, heads),
-        drivers=defaultdict(Life),
-        submissions=defaultdict(Life),
+        events=History(),
         addresses={},
     )
     known = {job.job_id: job for job in sources.merged(summary)}
@@ -101,16 +99,20 @@ async def _read_driver(
         return
 
     def is_settled() -> bool:
-        life = sources.drivers.get(job) or Life()
+        life = sources.events.drivers.get(job) or Life()
         # The end of its driver doesn't tell how a submission ended, so we don't look for it.
         is_submitted = life.definition and "job_submission_id" in life.definition.config.metadata
         return bool(is_submitted or life.first("FINISHED"))
 
     unread = list(entries)
     if not known:
-        while unread and len(entries) - len(unread) < _EDGE_OBJECTS and job not in sources.drivers:
+        while (
+            unread
+            and len(entries) - len(unread) < _EDGE_OBJECTS
+            and job not in sources.events.drivers
+        ):
             await _read(session, unread.pop(0), sources, is_settled)
-        if job not in sources.drivers:
+        if job not in sources.events.drivers:
             return
     # A driver that the last poll saw running can only have ended after that poll.
     for entry in itertools.islice(reversed(unread), _EDGE_OBJECTS if known else None):
@@ -164,15 +166,4 @@ def _take_lines(block: bytes, sources: Sources) -> None:
         lines = b"\n".join(line for line in block.split(b"\n") if _MARK in line)
         for event in filter(None, itertools.chain.from_iterable(decode_object(lines))):
             with contextlib.suppress(ValueError):  # a bad timestamp
-                _take(event, sources)
-
-
-def _take(event: Event, sources: Sources) -> None:
-    if driver := event.driver_job_definition_event:
-        sources.drivers[driver.job_id].define(driver)
-    elif drove := event.driver_job_lifecycle_event:
-        sources.drivers[drove.job_id].advance(drove.state_transitions)
-    elif submission := event.submission_job_definition_event:
-        sources.submissions[submission.submission_id].define(submission)
-    elif ran := event.submission_job_lifecycle_event:
-        sources.submissions[ran.submission_id].advance(ran.state_transitions)
+                sources.events.add(event)

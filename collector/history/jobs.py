@@ -15,7 +15,7 @@ import msgspec
 
 from collector.history import log_records, nodes
 from collector.history.errors import Unknown
-from collector.history.index.history import DriverLife, SubmissionLife
+from collector.history.index.history import DriverLife, History, SubmissionLife
 from collector.history.index.schema import DriverDefinition
 from collector.history.session import Session
 from collector.history.summary import Summary
@@ -67,16 +67,18 @@ class Sources:
     polled: list[Json]
     cluster_events: list[Json]
     exported: list[Json]
-    drivers: dict[bytes, DriverLife]
-    submissions: dict[str, SubmissionLife]
+    events: History
     addresses: dict[str, str]  # of the nodes, by id
 
     def merged(self, summary: Summary) -> list[Job]:
         # When two reports show the same stage of a job, the later one in this list wins.
         reports = [
             *_announced(self.cluster_events),
-            *(_driver(job, life, self.addresses) for job, life in sorted(self.drivers.items())),
-            *(_pushed(name, life) for name, life in self.submissions.items()),
+            *(
+                _driver(job, life, self.addresses)
+                for job, life in sorted(self.events.drivers.items())
+            ),
+            *(_pushed(name, life) for name, life in self.events.submissions.items()),
             *_checked([_exported(record) for record in self.exported]),
             *_checked(self.polled),
         ]
@@ -93,13 +95,11 @@ class Sources:
 
 async def list_jobs(session: Session) -> list[Json]:
     """The jobs as Ray's API gives them. This needs the index, which `job_scan` does without."""
-    history = await session.history()
     sources = Sources(
         polled=objects_in(await session.answer(endpoints.JOBS)),
         cluster_events=await log_records.cluster_events(session),
         exported=await log_records.submissions(session),
-        drivers=history.drivers,
-        submissions=history.submissions,
+        events=await session.history(),
         addresses=nodes.addresses(await nodes.list_nodes(session)),
     )
     return [msgspec.structs.asdict(job) for job in sources.merged(await session.summary())]
