@@ -41,6 +41,7 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     task: str | None = None
     attempt: int | None = None
     actor: str | None = None
+    life: int | None = None  # of the actor, from 1
     log: Excerpt | None = None
 
 

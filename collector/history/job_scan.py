@@ -82,12 +82,12 @@ async def _scan(session: Session) -> Scan:
         jobs = sources.merged(summary)
     unreported = {job.hex() for job in by_job} - {job.job_id for job in jobs}
     return Scan(
-        [job for job in jobs if not _is_rays_own(job)],
-        [*filter(_is_rays_own, jobs), *(Job("DRIVER", job) for job in sorted(unreported))],
+        [job for job in jobs if not is_rays_own(job)],
+        [*filter(is_rays_own, jobs), *(Job("DRIVER", job) for job in sorted(unreported))],
     )
 
 
-def _is_rays_own(job: Job) -> bool:
+def is_rays_own(job: Job) -> bool:
     return job.type == "DRIVER" and _RAYS_OWN.search(job.entrypoint or "") is not None
 
 

@@ -186,6 +186,13 @@ class Recording:
         node, daemon = self.start("worker-d", WORKER)
         self.begin("end")
         time.sleep(20)
+        if self.staged("last"):
+            # KubeRay deletes the cluster of a RayJob as soon as the job fails.
+            self.begin("last")
+            kill_tree(daemon.process)
+            kill_tree(node.process)
+            self.wait_for_end(*self.staged("last"))
+            time.sleep(2)
         processes = [each.process for each in (self.head, node, self.head_collector, daemon)]
         for process in processes:
             if self.name == "export-files":  # One recording ends without any warning.

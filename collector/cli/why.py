@@ -1,0 +1,98 @@
+"""`collector why`: the root cause of a job's failure, or what went wrong in a session."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import shlex
+from collections.abc import Iterator
+
+import msgspec
+
+from collector.cli import finding as options_of
+from collector.cli import why_text
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.diagnosis import diagnose
+from collector.diagnosis.finding import Finding
+from collector.history import job_scan
+from collector.history.errors import Unknown
+from collector.history.resolving import Target
+from collector.history.session import Session
+from collector.history.values import Json
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("why")
+    options_of.add_target(parser)
+    parser.add_argument("--job", metavar="ID", help="this job of the session")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    options = parser.parse_args(argv)
+    logging.basicConfig(format="collector: %(message)s")
+    print(asyncio.run(_answer(options)))
+    return 0
+
+
+async def _answer(options: argparse.Namespace) -> str:
+    async with chosen_store(options.store) as store:
+        target = await options_of.find_target(store, options.session, options.job)
+        with contextlib.closing(Session(store, target.keys)) as session:
+            try:
+                findings = await diagnose(session, target.job.name if target.job else None)
+            except Unknown as error:
+                raise CommandError(str(error)) from None
+            jobs = [] if target.job else (await job_scan.scan_jobs(session)).jobs
+    commands = _Commands(options, target)
+    if options.json:
+        rows = [msgspec.structs.asdict(each) | {"more": commands.more(each)} for each in findings]
+        answer: Json = {"address": target.address, "findings": rows}
+        return msgspec.json.format(options_of.json_line(answer))
+    if target.job:
+        return why_text.of_job(target.job, findings, commands.more)
+    return why_text.of_session(target.address, jobs, findings, commands.more, commands.why)
+
+
+class _Commands:
+    """Commands that show more. They name the session and the store as the user did."""
+
+    def __init__(self, options: argparse.Namespace, target: Target) -> None:
+        self._store = ["--store", options.store] if options.store else []
+        self._session = options.session
+        # A job's id alone is enough if it led to this job, and to no other.
+        self._names_job = bool(target.job and not options.job)
+        if self._names_job or options.session.strip().lower() == "latest":
+            self._names_job &= not target.note
+            self._session = target.address
+        self._typed = options.session
+
+    def why(self, job: str) -> str:
+        return self._command("why", job)
+
+    def more(self, finding: Finding) -> list[str]:
+        return list(dict.fromkeys(self._more(finding)))
+
+    def _more(self, finding: Finding) -> Iterator[str]:
+        job = finding.job
+        if finding.kind in ("idle", "data_missing"):
+            yield self._command("metrics" if finding.kind == "idle" else "ls", None)
+            return
+        ran = [each for each in finding.evidence if each.node and (each.task or each.actor)]
+        if finding.kind == "node_lost" and (node := finding.evidence[0].node):
+            yield self._command("logs", None, "--node", node[:8], "--file", "raylet.out")
+        elif finding.kind == "straggler":
+            yield self._command("timeline", job)
+        elif ran and finding.kind not in ("unschedulable", "stopped", "unknown"):
+            last = ran[-1]
+            if last.actor:
+                life = ["--life", str(last.life)] if last.life else []
+                yield self._command("logs", job, "--actor", last.actor[:12], *life)
+            elif last.task:
+                attempt = ["--attempt", str(last.attempt)] if last.attempt else []
+                yield self._command("logs", job, "--task", last.task[:12], *attempt)
+        if job and job != finding.job_id and finding.kind != "straggler":
+            yield self._command("logs", job)
+
+    def _command(self, name: str, job: str | None, *words: str) -> str:
+        target = [self._session, *(["--job", job] if job else [])]
+        if job and self._names_job:
+            target = [self._typed]
+        return shlex.join(["collector", name, *target, *words, *self._store])

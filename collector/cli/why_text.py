@@ -1,0 +1,106 @@
+"""Lays findings out for a terminal."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+
+from collector.common.text import counted, printable
+from collector.diagnosis.finding import Finding
+from collector.history import listing, log_text
+from collector.history.jobs import Job
+from collector.history.listing import JobRow
+
+More = Callable[[Finding], list[str]]
+
+_TIME_WIDTH = len("00:00:00  ")
+_MOST_OTHERS = 10
+
+
+def of_job(job: JobRow, findings: Sequence[Finding], more: More) -> str:
+    status = "CUT OFF" if job.cut_off else job.status
+    seconds = job.duration_seconds
+    heading = (
+        f"{job.name}  {status}{'' if seconds is None else f' after {listing.duration(seconds)}'}"
+    )
+    if not findings:
+        note = " Ray keeps no result of a driver that was not submitted." * (not job.submission_id)
+        return _safe([heading, "", f"  Nothing was found to have gone wrong.{note}"])
+    first, *others = findings
+    lines = [f"{heading}: {_kind(first)}" if first.fatal else heading, "", *_whole(first, more)]
+    if others:
+        lines += ["", "  Also, and not the cause:" if first.fatal else "  Also:"]
+    for finding in others[:_MOST_OTHERS]:
+        # With no cause to draw the eye, each finding deserves its evidence.
+        lines += [f"    {_line(finding)}"] if first.fatal else ["", *_whole(finding, more)]
+    if len(others) > _MOST_OTHERS:
+        lines.append(f"    and {len(others) - _MOST_OTHERS:,} more, which --json shows")
+    return _safe(lines)
+
+
+def of_session(
+    address: str,
+    jobs: Sequence[Job],
+    findings: Sequence[Finding],
+    more: More,
+    why: Callable[[str], str],
+) -> str:
+    statuses = {job.submission_id or job.job_id: job.status or "" for job in jobs}
+    of_jobs = [list(own) for name, own in itertools.groupby(findings, attrgetter("job")) if name]
+    failed = sum(own[0].fatal for own in of_jobs)
+    lines = [f"{address}: {counted(len(jobs), 'job')}, of which {failed:,} did not succeed"]
+    rows: list[tuple[str, ...]] = [
+        (printable(first.job or ""), _status(first, statuses), first.kind, _line(first))
+        for first, *_ in of_jobs
+    ]
+    if rows:
+        rows.insert(0, ("JOB", "STATUS", "FINDING", ""))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+        lines += ["", f"For one job's evidence: {why(of_jobs[0][0].job or '')}"]
+    if of_cluster := [each for each in findings if not each.job]:
+        lines += ["", "The cluster:"]
+    for finding in of_cluster:
+        lines += ["", *_whole(finding, more)]
+    if not findings:
+        lines += ["", "Nothing was found to have gone wrong."]
+    return _safe(lines)
+
+
+def _status(finding: Finding, statuses: dict[str | None, str]) -> str:
+    status = statuses.get(finding.job, "")
+    return "CUT OFF" if finding.fatal and status in ("PENDING", "RUNNING") else status
+
+
+def _kind(finding: Finding) -> str:
+    return finding.kind.replace("_", " ")
+
+
+def _line(finding: Finding) -> str:
+    is_told = finding.count == 1 or finding.kind in ("node_lost", "data_missing")
+    return finding.summary if is_told else f"{finding.summary} ({finding.count:,} times)"
+
+
+def _whole(finding: Finding, more: More) -> Iterator[str]:
+    yield f"  {_line(finding)}"
+    day = next((each.time.date() for each in finding.evidence if each.time), None)
+    yield from [""] * bool(finding.evidence) + [f"  {day} (UTC)"] * bool(day)
+    for evidence in finding.evidence:
+        if evidence.time and evidence.time.date() != day:
+            day = evidence.time.date()
+            yield f"  {day}"
+        time = f"{evidence.time:%H:%M:%S}" if evidence.time else ""
+        yield f"  {time:<{_TIME_WIDTH}}{evidence.text}"
+        for line in evidence.log.lines if evidence.log else ():
+            yield f"  {'':<{_TIME_WIDTH}}| {line}"
+    closing = (("Then:", finding.effects), ("Try:", [finding.advice]), ("More:", more(finding)))
+    rows = [(label, text) for label, texts in closing for text in texts if text]
+    if rows:
+        yield ""
+    for index, (label, text) in enumerate(rows):
+        shown = "" if index and rows[index - 1][0] == label else label
+        yield f"  {shown:<{_TIME_WIDTH}}{text}"
+
+
+def _safe(lines: Sequence[str]) -> str:
+    """Names, messages and logs come from the job, and must not control the terminal."""
+    return "\n".join(log_text.safe(line).replace("\n", "\\n") for line in lines)

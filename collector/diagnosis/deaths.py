@@ -1,0 +1,167 @@
+"""Which worker processes died and of what, and which of those deaths made a job fail.
+
+No one record tells. Worker events exist only from Ray 2.61, a task's owner may exit before it
+reports, and an actor on a lost node can read "its owner has died" just as after a normal end.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+
+from collector.diagnosis import memory_report
+from collector.diagnosis.facts import SECOND, Death, Departure, Group, Job
+from collector.history.actors import Actor
+from collector.history.index.history import History
+from collector.history.values import Json, dig, hex_id
+
+# Ray declares a silent node dead after about 15 s, or up to a minute if it hangs.
+_DETECTION_NS = 70 * SECOND
+# A raylet that is told to stop first kills its workers.
+_STOPPING_NS = 2 * SECOND
+_ON_PURPOSE = ("RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED", "OWNER_DIED")
+_EXIT_TYPE = re.compile(r"Worker exit type: ([A-Z_]+)")
+_PID = re.compile(r"Worker PID: (\d+)")
+_OWNER = re.compile(r"Owner Id: ([0-9a-f]{56})")
+_IDS = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{56}|[0-9a-f]{32})(?![0-9a-f])")
+
+
+def collect(
+    history: History,
+    events: Iterable[Json],
+    actors: Iterable[Actor],
+    failed: Iterable[Group],
+    departures: Mapping[str, Departure],
+) -> dict[str, Death]:
+    """By worker id. Where records disagree about the time, the earliest is the nearest."""
+    deaths: dict[str, Death] = {}
+
+    def record(worker: str, ns: int, node: str | None, pid: int | None, detail: str) -> Death:
+        death = deaths.setdefault(worker, Death(worker, ns))
+        death.ns, death.node, death.pid = min(death.ns, ns), death.node or node, death.pid or pid
+        death.details += [detail] if detail else []
+        return death
+
+    for worker, life in history.workers.items():
+        if (dead := life.first("DEAD")) and (defined := life.definition):
+            info = dead[1].death_info
+            node = hex_id(defined.node_id)
+            death = record(worker.hex(), dead[0], node, defined.pid, info.exit_detail)
+            death.exit_type = info.exit_type
+            death.job_id = hex_id(history.worker_jobs.get(worker, b""))
+    for attempt, _, is_retried, _ in failed:
+        detail = attempt.error_message or "" if attempt.end_source == "owner" else ""
+        place = attempt.node_id, attempt.worker_pid
+        death = record(attempt.worker_id or "", attempt.ended_ns or 0, *place, detail)
+        death.attempt, death.is_retried, death.job_id = attempt, is_retried, attempt.job_id
+    for event in events:
+        # These have whole seconds, so take the end of the second.
+        text, ns = event["message"], (int(float(event["timestamp"])) + 1) * SECOND
+        fields = event.get("custom_fields")
+        node, job, failed_worker = (dig(fields, f"{n}_id") for n in ("node", "job", "worker"))
+        if event.get("label") == "RAY_WORKER_FAILURE" and isinstance(failed_worker, str):
+            death = record(failed_worker, ns, node, int(_found(_PID, text) or 0) or None, text)
+            death.exit_type = death.exit_type or _found(_EXIT_TYPE, text) or "SYSTEM_ERROR"
+            death.job_id = death.job_id or job
+        elif memory_report.MARK in text:
+            for victim in memory_report.parse(text).victims:
+                if victim.worker:
+                    record(victim.worker, ns, node, victim.pid, text)
+    # Export files give an actor's process, but not always its worker.
+    by_process = {(each.node, each.pid): each.worker for each in deaths.values()}
+    for actor in actors:
+        lives = (pair for pair in itertools.pairwise(actor.changes) if pair[0][1].state == "ALIVE")
+        for number, ((_, alive), (ns, ended)) in enumerate(lives, 1):
+            detail, place = cause_text(ended.death_cause), (hex_id(alive.node_id), alive.pid)
+            key = hex_id(alive.worker_id) or by_process.get(place) or f"{actor.id} {number}"
+            death = record(key, ns, *place, detail)
+            death.actor, death.life, death.job_id = actor, number, actor.job_id
+            death.is_retried = ended.state != "DEAD"
+            if detail.startswith("The actor is dead because its worker process has died"):
+                death.exit_type = death.exit_type or _found(_EXIT_TYPE, detail)
+    return {worker: death for worker, death in deaths.items() if _settle(death, departures)}
+
+
+def cause_text(cause: Json | None) -> str:
+    """The message in an actor's cause of death, whichever kind that is."""
+    contexts = (cause or {}).values()
+    texts = (dig(c, "errorMessage") or dig(c, "formattedExceptionString") for c in contexts)
+    return str(next(filter(None, texts), ""))
+
+
+def owner_of(death: Death) -> str:
+    """The worker that an actor died with, if that is how it died."""
+    return _found(_OWNER, "\n".join(death.details))
+
+
+def _settle(death: Death, departures: Mapping[str, Departure]) -> bool:
+    """Sets the cause. False if nothing shows that the process did die."""
+    attempt, text = death.attempt, "\n".join(death.details)
+    error = attempt.error_type if attempt and attempt.end_source == "owner" else None
+    last = death.actor.last.death_cause if death.actor and not death.is_retried else None
+    reason = dig(last, "actorDiedErrorContext", "reason")
+    gone = departures.get(death.node or "")
+    # An owner says WORKER_DIED only after the worker's raylet has answered it.
+    raylet_lived = bool(death.exit_type) or error == "WORKER_DIED"
+    margin = _STOPPING_NS if raylet_lived else _DETECTION_NS
+    with_its_node = gone is not None and death.ns >= gone.ns - margin
+    if memory_report.MARK in text or "OUT_OF_MEMORY" in f"{death.exit_type} {error}":
+        death.cause = "memory"
+    elif "NODE_DIED" in (error, reason) or error == "LOCAL_RAYLET_DIED":
+        death.cause = "node"
+    elif death.exit_type not in ("", "SYSTEM_ERROR") or dig(last, "creationTaskFailureContext"):
+        death.cause = "intended"
+    elif reason in _ON_PURPOSE and not raylet_lived:
+        death.cause = "node" if with_its_node and error == "ACTOR_UNAVAILABLE" else "intended"
+    elif with_its_node:
+        death.cause = "node"
+    elif "SIGTERM" in text and (reason in _ON_PURPOSE or not (error or death.actor)):
+        death.cause = "intended"  # This is how Ray ends the work of an owner that has gone.
+    elif not raylet_lived and not death.actor:
+        return False
+    return True
+
+
+def blamed(job: Job) -> Death | None:
+    """The death that the driver's exception is about, or the death of the driver itself."""
+    raised, deaths = job.raised, job.cluster.deaths
+    if raised is None or not raised.is_rays:
+        own = (each for each in job.deaths if job.supervisor and each.actor is job.supervisor)
+        return next((each for each in own if each.cause != "intended"), None)
+    ids = _IDS.findall(raised.text)
+    of_actors = {each.actor.id: each for each in job.deaths if each.actor}
+    named = [found for each in ids if (found := of_actors.get(each) or deaths.get(each))]
+    if named:
+        # The memory monitor may kill several workers at once, and its report names them all.
+        first = _first_in_chain(min(named, key=lambda each: each.is_retried), deaths)
+        # An actor that was only unreachable is ended later, when its driver exits.
+        is_later = first.cause == "intended" and raised.name == "ActorUnavailableError"
+        return None if is_later else first
+    if raised.name not in ("WorkerCrashedError", "NodeDiedError", "LocalRayletDiedError"):
+        return None
+    # These errors name no worker, so take the last task that died for good.
+    causes = ("crash", "intended") if raised.name == "WorkerCrashedError" else ("node",)
+    return max(
+        (each for each in job.deaths if each.cause in causes and not each.actor),
+        key=lambda each: (
+            not each.is_retried,
+            each.cause != "intended" or bool(each.attempt and each.attempt.end_source == "owner"),
+            each.ns,
+        ),
+        default=None,
+    )
+
+
+def _first_in_chain(death: Death, deaths: Mapping[str, Death]) -> Death:
+    """An actor dies with its owner, which may in turn have died with its own."""
+    seen = {death.worker}
+    while death.cause == "intended":
+        owner = deaths.get(owner_of(death))
+        if owner is None or owner.worker in seen:
+            break
+        seen.add(owner.worker)
+        death = owner
+    return death
+
+
+def _found(pattern: re.Pattern[str], text: str) -> str:
+    return match[1] if (match := pattern.search(text)) else ""

@@ -1,0 +1,165 @@
+"""Everything that the rules may look at. Times are Unix nanoseconds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from collector.diagnosis.finding import Finding, Kind
+from collector.diagnosis.output import Tail
+from collector.diagnosis.tracebacks import Raised
+from collector.history.actors import Actor
+from collector.history.index.attempt import Attempt
+from collector.history.index.schema import Resources
+from collector.history.jobs import Job as JobRecord
+from collector.history.nodes import Node
+from collector.history.problems import Problem
+from collector.history.summary import Summary
+from collector.history.values import Json, to_datetime
+
+SECOND = 10**9
+SUPERVISOR = "_ray_internal_job_actor_"  # and the submission id: the actor that runs a driver
+
+# "unrecorded" means that the job is over, or that its collection is, and that no result is stored.
+Outcome = Literal["succeeded", "failed", "stopped", "cut_off", "unrecorded", "running"]
+
+
+class Group(NamedTuple):
+    """Task attempts that are alike, and one of them as the example."""
+
+    attempt: Attempt
+    size: int
+    is_retried: bool = False
+    has_open_child: bool = False
+
+
+class Slow(NamedTuple):
+    """The slowest of the tasks with one name. Run times leave out every wait before the run."""
+
+    attempt: Attempt
+    peers: int
+    median_ns: int
+    outliers: int
+
+
+class Activity(NamedTuple):
+    progress: int = 0  # when a task of the job last started or finished
+    submitted: int = 0  # when the job last submitted one
+
+
+class Hold(NamedTuple):
+    """Resources that an actor, a placement group or some tasks had reserved on a node."""
+
+    name: str
+    job_id: str
+    node: str
+    resources: Resources
+    start: int
+    end: int
+    actor: str | None = None
+    placement_group: str | None = None
+
+
+class KubernetesEvent(NamedTuple):
+    ns: int
+    object_name: str
+    reason: str
+    message: str
+
+
+class Departure(NamedTuple):
+    """A node that went while its cluster lived on."""
+
+    node: Node
+    ns: int
+    is_recorded: bool  # False if it only fell silent, and the cluster ended before Ray noticed
+
+
+@dataclass
+class Death:
+    """The end of one worker process, put together from every record of it."""
+
+    worker: str  # its id; for an actor whose worker is unknown, the actor's id and the life
+    ns: int
+    job_id: str | None = None
+    node: str | None = None
+    pid: int | None = None
+    attempt: Attempt | None = None  # what it was running
+    is_retried: bool = False
+    actor: Actor | None = None
+    life: int = 0  # of the actor, from 1
+    exit_type: str = ""  # only the raylet of a living node reports one
+    details: list[str] = field(default_factory=list)
+    cause: Literal["memory", "crash", "node", "intended"] = "crash"
+    stdout: Tail | None = None
+    stderr: Tail | None = None
+
+
+@dataclass
+class Cluster:
+    summary: Summary
+    nodes: dict[str, Node]
+    end: int  # of what is known about it
+    shutdown: int | None  # when it began to shut down, if it did so in order
+    has_ended: bool
+    departures: dict[str, Departure]
+    deaths: dict[str, Death]  # by worker
+    holds: list[Hold]
+    placement_groups: list[Json]
+    task_time: list[tuple[Resources | None, int]]  # summed run time, for each request
+    kubernetes_events: list[KubernetesEvent]
+    applications: list[Json]  # of Ray Serve, as last polled
+    job_names: dict[str, str]  # by job id
+    problems: list[Problem] = field(default_factory=list)
+    raylet_logs: dict[str, Tail] = field(default_factory=dict)  # of departed nodes
+
+    def label(self, node: str | None) -> str:
+        known = self.nodes.get(node or "")
+        return f"node {known.label if known else node[:8]}" if node else "an unknown node"
+
+
+@dataclass
+class Job:
+    cluster: Cluster
+    record: JobRecord
+    name: str | None  # None for a driver that Ray started for itself, such as Serve's
+    outcome: Outcome
+    start: int
+    end: int
+    actors: list[Actor]
+    supervisor: Actor | None
+    activity: Activity
+    failures: list[Group]  # attempts that failed for good without their worker dying
+    deaths: list[Death]
+    slow: list[Slow]
+    waiting: list[Group] = field(default_factory=list)  # for a node, at its end
+    # At its end. This includes other jobs' tasks, which may have held what it waited for.
+    running_anywhere: list[Group] = field(default_factory=list)
+    log: Tail | None = None  # its driver's
+    raised: Raised | None = None  # the exception that ended its driver
+    raiser: Attempt | None = None  # the attempt that raised it
+    outputs: dict[str, list[Tail]] = field(default_factory=dict)  # by worker: stdout, stderr
+    logs_stored: list[int] = field(default_factory=list)  # when its running tasks' logs last were
+    cpu: dict[str, float] = field(default_factory=dict)  # percent lately, by running task's id
+    blamed: Death | None = None  # the death that made the driver fail
+
+    @property
+    def running(self) -> list[Group]:
+        return [g for g in self.running_anywhere if g.attempt.job_id == self.record.job_id]
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether it was ended for taking too long, or may have been."""
+        if self.outcome != "failed":
+            return self.outcome in ("stopped", "cut_off")
+        # 124 is the exit code of the `timeout` command.
+        timed_out = self.raised is not None and "Timeout" in self.raised.name
+        return timed_out or self.record.driver_exit_code == 124
+
+    def finding(self, kind: Kind, summary: str, ns: int | None, **fields: Any) -> Finding:
+        return Finding(
+            kind=kind,
+            job=self.name,
+            job_id=self.record.job_id,
+            summary=summary,
+            time=to_datetime(ns) if ns else None,
+            **fields,
+        )

@@ -1,0 +1,189 @@
+"""Reduces a session's task attempts, of which there may be millions, to a few groups a job."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from collector.diagnosis.facts import SECOND, Activity, Group, Slow
+from collector.diagnosis.tracebacks import Raised
+from collector.history.index.attempt import Attempt
+from collector.history.index.schema import Resources
+from collector.history.index.tasks import Tasks
+from collector.history.values import json_object
+
+STRAGGLER_PEERS = 8
+STRAGGLER_FACTOR = 5
+STRAGGLER_NS = 5 * SECOND
+
+# The actors of Ray's libraries poll and wait for as long as a job lives, whether it moves or not.
+_IS_USERS = r"""type != 'DRIVER_TASK' AND NOT (type = 'ACTOR_TASK' AND regexp_matches(name,
+    '^(_\w+|JobSupervisor|ServeController|ProxyActor|TrainController|TrainStateActor'
+    '|PlacementGroupCleaner|PreemptionWatcher|SynchronizationActor|ActorLocationTracker)\.'
+    '|\.(poll_status|check_health|__ray_ready__|__ray_terminate__)$'))""".replace("'\n    '", "")
+_WORKER_GONE = """error_type IN ('WORKER_DIED', 'OUT_OF_MEMORY', 'NODE_DIED', 'LOCAL_RAYLET_DIED',
+    'ACTOR_DIED', 'ACTOR_UNAVAILABLE')"""
+_RETRIED = """(task_id, attempt_number + 1) IN
+    (SELECT (task_id, attempt_number) FROM attempts WHERE attempt_number > 0)"""
+_KEY = "(task_id, attempt_number)"
+
+_ACTIVITY = f"""
+    SELECT job_id, coalesce(max(greatest(running_ns, finished_ns, execute_end_ns)), 0),
+        coalesce(max(pending_args_avail_ns), 0)
+    FROM attempts WHERE {_IS_USERS} GROUP BY job_id"""
+_TASK_TIME = """
+    SELECT required_resources, sum(greatest(0, coalesce(ended_ns, $end) - running_ns))
+    FROM attempts WHERE type IN ('NORMAL_TASK', 'ACTOR_TASK') AND running_ns IS NOT NULL
+    GROUP BY ALL"""
+# Tasks whose names differ only in digits count as equal. Ray cuts a long message at its start,
+# so a task that only passed an exception on is told by its traceback or by its failed child.
+_FAILURES = rf"""
+    WITH failed AS MATERIALIZED (
+        SELECT job_id, task_id, attempt_number, parent_task_id, ended_ns, error_type,
+            regexp_replace(name, '\d+', '', 'g') AS family,
+            regexp_extract(error_message, '\n([A-Za-z_][\w.]*)(:|\n|$)', 1) AS exception,
+            contains(error_message, 'RayTaskError') AS passed_on
+        FROM attempts WHERE state = 'FAILED' AND NOT {_WORKER_GONE} AND NOT {_RETRIED})
+    SELECT arg_min({_KEY}, ended_ns), count(*) AS size FROM failed
+    WHERE passed_on IS NOT TRUE AND NOT EXISTS (FROM failed child
+        WHERE child.parent_task_id = failed.task_id AND child.exception = failed.exception)
+    GROUP BY job_id, family, error_type, exception
+    QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY size DESC, max(ended_ns) DESC) <= 20"""
+# A dead actor fails all its queued calls too. The example is the one that was running.
+_DEATHS = f"""
+    SELECT arg_max({_KEY}, coalesce(running_ns, 0)), count(*),
+        arg_max(is_retried, coalesce(running_ns, 0))
+    FROM (SELECT *, {_RETRIED} AS is_retried FROM attempts
+        WHERE {_WORKER_GONE} AND end_source != 'job' AND worker_id IS NOT NULL)
+    GROUP BY job_id, worker_id
+    QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ended_ns) DESC) <= 1000"""
+# A task that submits others may spend its time waiting for them. So may the method of a lone
+# actor, such as a queue or a barrier.
+_SLOW = f"""
+    WITH runs AS NOT MATERIALIZED (
+        SELECT job_id, name, task_id, attempt_number, actor_id,
+            execute_end_ns - execute_start_ns AS ns
+        FROM attempts WHERE state = 'FINISHED' AND execute_end_ns IS NOT NULL
+            AND type != 'ACTOR_CREATION_TASK' AND {_IS_USERS}),
+    uneven AS MATERIALIZED (
+        SELECT job_id, name FROM runs GROUP BY ALL
+        HAVING count(*) >= {STRAGGLER_PEERS} AND max(ns) >= greatest({STRAGGLER_NS}, 2 * avg(ns))
+            AND (count(actor_id) = 0 OR min(actor_id) != max(actor_id))),
+    usual AS MATERIALIZED (
+        SELECT job_id, name, count(*) AS peers, approx_quantile(ns, 0.5) AS median
+        FROM runs SEMI JOIN uneven USING (job_id, name) GROUP BY ALL)
+    SELECT arg_max({_KEY}, ns), peers, median, count(*) FROM runs JOIN usual USING (job_id, name)
+    WHERE ns >= greatest({STRAGGLER_FACTOR} * median, median + {STRAGGLER_NS})
+        AND task_id NOT IN (
+            SELECT DISTINCT parent_task_id FROM attempts WHERE parent_task_id IS NOT NULL)
+    GROUP BY job_id, name, peers, median
+    QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ns) DESC) <= 5"""
+
+_ENDS = "(SELECT unnest($jobs) AS job, unnest($times) AS ns) ends"
+_WAITING = f"""
+    SELECT job, arg_min({_KEY}, pending_node_assignment_ns), count(*)
+    FROM attempts JOIN {_ENDS} ON job_id = job
+    WHERE type = 'NORMAL_TASK' AND pending_node_assignment_ns < ns
+        AND coalesce(submitted_to_worker_ns, running_ns, ended_ns, ns) >= ns
+    GROUP BY job, required_resources, label_selector
+    QUALIFY row_number() OVER (PARTITION BY job ORDER BY min(pending_node_assignment_ns)) <= 20"""
+_RUNNING = f"""
+    WITH open AS MATERIALIZED (
+        SELECT job, ns, job_id, task_id, attempt_number, parent_task_id, name, node_id, running_ns,
+            required_resources
+        FROM attempts JOIN {_ENDS}
+            ON coalesce(pending_args_avail_ns, running_ns) < ns
+            AND coalesce(worker_end_ns, ended_ns, {2**62}) >= ns
+        WHERE {_IS_USERS})
+    SELECT job, arg_min({_KEY}, running_ns), count(*), false,
+        bool_and(EXISTS (FROM open child
+            WHERE child.job = open.job AND child.parent_task_id = open.task_id))
+    FROM open WHERE running_ns < ns
+    GROUP BY job, job_id, name, node_id, required_resources
+    QUALIFY 2000 >= row_number() OVER (
+        PARTITION BY job ORDER BY job = job_id DESC, min(running_ns))"""
+_RAISERS = f"""
+    SELECT job, arg_max({_KEY},
+        (contains(concat(error_message, span_traceback), message), coalesce(ended_ns, 0))), count(*)
+    FROM attempts JOIN (SELECT unnest($jobs) AS job, unnest($pids) AS pid, unnest($names) AS task,
+        unnest($messages) AS message) ON job_id = job AND worker_pid = pid
+    WHERE (name = task OR func_or_class_name = task OR ends_with(task, '.' || name)
+            OR split_part(name, '.', -1) = split_part(task, '.', -1))
+        AND (state != 'FINISHED' OR span_traceback IS NOT NULL)
+    GROUP BY job"""
+
+Key = tuple[str, int]
+
+
+@dataclass
+class Overview:
+    """The groups of every job, by job id."""
+
+    activity: dict[str, Activity]
+    task_time: list[tuple[Resources | None, int]]
+    failures: dict[str, list[Group]]
+    deaths: list[Group]
+    slow: dict[str, list[Slow]]
+
+
+async def overview(tasks: Tasks, end: int) -> Overview:
+    failed, died, slow = [await tasks.query(sql) for sql in (_FAILURES, _DEATHS, _SLOW)]
+    found = await _attempts(tasks, (row[0] for row in (*failed, *died, *slow)))
+    result = Overview(
+        activity={job: Activity(*times) for job, *times in await tasks.query(_ACTIVITY)},
+        task_time=[
+            (None if request is None else json_object(request), ns)
+            for request, ns in await tasks.query(_TASK_TIME, {"end": end})
+        ],
+        failures=defaultdict(list),
+        deaths=[Group(found[key], *rest) for key, *rest in died],
+        slow=defaultdict(list),
+    )
+    for key, size in sorted(failed, key=lambda row: (-row[1], row[0])):
+        result.failures[found[key].job_id].append(Group(found[key], size))
+    for key, *rest in sorted(slow):
+        result.slow[found[key].job_id].append(Slow(found[key], *rest))
+    return result
+
+
+async def waiting(tasks: Tasks, times: Mapping[str, int]) -> dict[str, list[Group]]:
+    """For each job, its tasks that were waiting for a node at the given time."""
+    return await _by_job(tasks, _WAITING, jobs=list(times), times=list(times.values()))
+
+
+async def running(tasks: Tasks, times: Mapping[str, int]) -> dict[str, list[Group]]:
+    """For each job, the tasks of all jobs that were running at the given time."""
+    return await _by_job(tasks, _RUNNING, jobs=list(times), times=list(times.values()))
+
+
+async def raisers(tasks: Tasks, raised: Mapping[str, Raised]) -> dict[str, list[Group]]:
+    """For each job, the attempt that its driver's traceback names by process id and task name."""
+    return await _by_job(
+        tasks,
+        _RAISERS,
+        jobs=list(raised),
+        pids=[each.tasks[-1].pid for each in raised.values()],
+        names=[each.tasks[-1].name for each in raised.values()],
+        messages=[each.message for each in raised.values()],
+    )
+
+
+async def _by_job(
+    tasks: Tasks, sql: str, **columns: list[str] | list[int]
+) -> dict[str, list[Group]]:
+    rows = await tasks.query(sql, columns) if columns["jobs"] else []
+    found = await _attempts(tasks, (row[1] for row in rows))
+    groups = defaultdict(list)
+    for job, key, *rest in sorted(rows):
+        groups[job].append(Group(found[key], *rest))
+    return groups
+
+
+async def _attempts(tasks: Tasks, keys: Iterable[Key]) -> dict[Key, Attempt]:
+    if not (wanted := {f"{task}:{number}" for task, number in keys}):
+        return {}
+    where = "task_id || ':' || attempt_number IN (SELECT unnest(string_split($keys, ',')))"
+    found = await tasks.select(where, {"keys": ",".join(wanted)}, limit=len(wanted))
+    for attempt in found:
+        # Only its owner reports a task's name, and the owner may have died first.
+        attempt.name = attempt.name or f"task {attempt.task_id[:8]}"
+    return {attempt.key: attempt for attempt in found}

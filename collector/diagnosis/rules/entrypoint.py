@@ -1,0 +1,49 @@
+"""The job's command failed before it connected to Ray, or could not be started at all."""
+
+from collections.abc import Iterator
+
+from collector.common.secrets import scrub
+from collector.diagnosis import wording
+from collector.diagnosis.facts import Job
+from collector.diagnosis.finding import Evidence, Finding
+from collector.diagnosis.wording import clause
+
+_NOT_STARTED = (
+    "JOB_ENTRYPOINT_COMMAND_START_ERROR",
+    "JOB_SUPERVISOR_ACTOR_START_FAILURE",
+    "JOB_SUPERVISOR_ACTOR_START_TIMEOUT",
+)
+_RAN = "Running entrypoint for job "
+
+
+def find(job: Job) -> Iterator[Finding]:
+    record = job.record
+    if job.outcome != "failed" or record.job_id or job.blamed:
+        return
+    said = [line.text for line in job.log.own if line.text.strip()] if job.log else []
+    # Ray's message is a heading and the last lines of the log.
+    said = said or [line for line in (record.message or "").splitlines()[1:] if _RAN not in line]
+    if record.error_type in _NOT_STARTED:
+        error = (record.message or record.error_type).strip().splitlines()[-1].partition(". ")[0]
+    elif job.raised:
+        error = job.raised.headline
+    elif said:
+        error = said[-1]
+    elif record.driver_exit_code:
+        error = "it printed nothing"
+    else:
+        return
+    started = (line.text for line in (job.log.lines if job.log else ()) if _RAN in line.text)
+    command = record.entrypoint or next(started, "").partition(": ")[2]
+    code = f" with exit code {record.driver_exit_code}" if record.driver_exit_code else ""
+    yield job.finding(
+        "entrypoint",
+        f"The command `{clause(scrub(command), 100)}` failed{code} "
+        f"before it connected to Ray: {clause(error)}.",
+        job.end,
+        fatal=True,
+        evidence=tuple(wording.driver_output(job, "Its last output:"))
+        or (Evidence(text="Its log holds no output, or is not stored."),),
+        advice="Run it by hand in the head's container. Its files must be in the image or in "
+        "the runtime_env's working_dir.",
+    )

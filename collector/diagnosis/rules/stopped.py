@@ -1,0 +1,52 @@
+"""Someone stopped the job, or the cluster ended under it."""
+
+from collections.abc import Iterator
+
+from collector.common.text import counted
+from collector.diagnosis import wording
+from collector.diagnosis.facts import SECOND, Job
+from collector.diagnosis.finding import Evidence, Finding
+from collector.diagnosis.wording import MOST_EXAMPLES, clause, span
+from collector.history.values import to_datetime
+
+_EVENTS_NS = 60 * SECOND
+
+
+def find(job: Job) -> Iterator[Finding]:
+    if job.outcome not in ("stopped", "cut_off"):
+        return
+    cluster = job.cluster
+    evidence = [Evidence(text="The job ended.", time=to_datetime(job.end)), *at_the_end(job)]
+    if job.outcome == "stopped":
+        summary = "Someone stopped the job."
+        advice = "Ray does not record who. KubeRay stops a job when its RayJob is deleted."
+    else:
+        how = "was shut down" if cluster.shutdown else "ended without warning"
+        summary = f"The cluster {how} while the job was running."
+        advice = (
+            "Look for what ended it: a person, activeDeadlineSeconds, or an eviction of the head."
+            if cluster.shutdown
+            else "The head pod or its machine was killed, or else only its collector was."
+        )
+        near = [each for each in cluster.kubernetes_events if each.ns > job.end - _EVENTS_NS]
+        for ns, name, reason, message in near[:MOST_EXAMPLES]:
+            text = f"Kubernetes said of {name}: {reason}: {clause(message)}."
+            evidence.append(Evidence(text=text, time=to_datetime(ns)))
+    yield job.finding(
+        "stopped", summary, job.end, fatal=True, evidence=tuple(evidence), advice=advice
+    )
+
+
+def at_the_end(job: Job) -> Iterator[Evidence]:
+    """What the job was doing."""
+    for groups in wording.grouped(job.running, lambda each: each.attempt.name)[:MOST_EXAMPLES]:
+        first = min((each.attempt for each in groups), key=lambda each: each.running_ns or 0)
+        size = sum(each.size for each in groups)
+        like = f", like {size - 1:,} more" if size > 1 else ""
+        text = f"{first.name} had been running for {span(job.end - (first.running_ns or 0))}{like}."
+        yield wording.of_attempt(text, first, None)
+    if waiting := sum(each.size for each in job.waiting):
+        yield Evidence(text=f"{counted(waiting, 'task')} waited for a node or a worker.")
+    if progress := job.activity.progress:
+        yield Evidence(text="A task last started or finished.", time=to_datetime(progress))
+    yield from wording.driver_output(job)

@@ -1,0 +1,49 @@
+"""No other rule can say why the job did not succeed. This one says what is missing."""
+
+from collections.abc import Iterator
+
+from collector.diagnosis import wording
+from collector.diagnosis.facts import Job
+from collector.diagnosis.finding import Evidence, Finding
+from collector.diagnosis.rules import stopped
+from collector.diagnosis.wording import clause
+
+
+def explain(job: Job) -> Finding:
+    record = job.record
+    if job.outcome == "unrecorded":
+        summary = "No result of the job is stored, so it is not known whether it failed."
+        advice = "It may still be running, or it ended after the last data was collected."
+    elif job.raised:
+        summary = f"The driver got {job.raised.name}, but nothing stored says what died or why."
+        advice = "Look at the pods' events, and at raylet.out on the nodes that the job used."
+    elif record.driver_exit_code and job.log:
+        summary = f"The driver exited with code {record.driver_exit_code} and gave no reason."
+        advice = "Look for sys.exit() in the driver, or in a script around it, and log the reason."
+    else:
+        summary = "The job failed, and nothing stored says why."
+        advice = None
+    evidence = (*(Evidence(text=text) for text in _missing(job)), *stopped.at_the_end(job))
+    if job.raised:
+        evidence = (*wording.traceback(job), *(each for each in evidence if not each.log))
+    is_fatal = job.outcome == "failed"
+    return job.finding(
+        "unknown", summary, job.end, fatal=is_fatal, evidence=evidence, advice=advice
+    )
+
+
+def _missing(job: Job) -> Iterator[str]:
+    record, summary = job.record, job.cluster.summary
+    if job.outcome == "failed":
+        if record.message and not record.message.startswith("Job entrypoint command failed"):
+            yield f"Ray said: {clause(record.message)}."
+        if not job.log:
+            yield "The driver's log is not stored."
+        elif not job.raised:
+            yield "The driver's log does not end in a traceback that could have ended it."
+    if record.job_id and not job.activity.progress:
+        yield "No task events of the job are stored."
+    if not summary.manifests:
+        yield "The session has no manifests, which would say how it ended and what was lost."
+    elif summary.ending != "complete":
+        yield summary.sentence

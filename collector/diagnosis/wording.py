@@ -1,0 +1,142 @@
+"""Phrases and pieces of evidence that several rules use."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from collector.common.text import byte_size
+from collector.diagnosis.deaths import owner_of
+from collector.diagnosis.facts import SECOND, Death, Job
+from collector.diagnosis.finding import Evidence, Excerpt
+from collector.diagnosis.output import shortened
+from collector.history import listing
+from collector.history.index.attempt import Attempt
+from collector.history.index.schema import Resources
+from collector.history.values import to_datetime
+
+Item = TypeVar("Item")
+
+MOST_EXAMPLES = 5
+_RAYS_FRAME = re.compile(r'\s+File "(.*/)?ray/')
+_MARKER = re.compile(r":(?:task|actor)_name:(.+)")
+
+
+def span(ns: float) -> str:
+    return f"{ns / SECOND:.1f}s" if ns < 10 * SECOND else listing.duration(round(ns / SECOND))
+
+
+def clause(text: str, most: int = 200) -> str:
+    """The first line of a foreign text, fit to end a sentence of ours."""
+    return shortened(text.strip().partition("\n")[0].rstrip(". "), most)
+
+
+def capital(text: str) -> str:
+    """For our own phrases. The name of a user's task keeps its case."""
+    is_ours = text.startswith(("the ", "a ", "an ", "actor ", "node ", "placement group "))
+    return text[0].upper() + text[1:] if is_ours else text
+
+
+def listed(items: Iterable[str], most: int = MOST_EXAMPLES) -> str:
+    names = list(dict.fromkeys(items))
+    if len(names) > most:
+        names[most:] = [f"{len(names) - most:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def amounts(resources: Resources) -> str:
+    return listed(
+        f"{byte_size(amount)} of {name}" if name.endswith("memory") else f"{amount:g} {name}"
+        for name, amount in sorted(resources.items())
+    )
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def victim(job: Job, death: Death) -> str:
+    """What ran in a process that died."""
+    if death.actor:
+        is_driver = death.actor is job.supervisor
+        return "the job's driver" if is_driver else f"actor {death.actor.definition.class_name}"
+    if death.attempt and death.attempt.name:
+        return death.attempt.name
+    lines = reversed(death.stdout.lines if death.stdout else [])
+    return next((found[1] for line in lines if (found := _MARKER.match(line.text))), "a task")
+
+
+def family(job: Job, death: Death) -> str:
+    """The same for all victims whose names differ only in digits."""
+    return re.sub(r"\d+", "", victim(job, death))
+
+
+def examples(job: Job, deaths: list[Death]) -> list[Death]:
+    """The few to show, oldest first: the last ones, and the one that failed the job."""
+    chosen = sorted(deaths, key=lambda each: (each is job.blamed, each.ns))[-MOST_EXAMPLES:]
+    return sorted(chosen, key=lambda each: each.ns)
+
+
+def aftermath(job: Job, deaths: list[Death]) -> tuple[str, ...]:
+    if any(each is job.blamed for each in deaths):
+        owned = [each for each in job.deaths if job.blamed and owner_of(each) == job.blamed.worker]
+        names = listed(victim(job, each) for each in owned)
+        return (f"{capital(names)}, which it owned, died with it.",) if owned else ()
+    if all(each.is_retried for each in deaths):
+        return ("Ray restarted it." if deaths[0].actor else "Ray ran it again.",)
+    return ("The job went on without it.",) if job.outcome == "succeeded" else ()
+
+
+def of_attempt(text: str, attempt: Attempt, ns: int | None, log: Excerpt | None = None) -> Evidence:
+    return Evidence(
+        text=text,
+        time=to_datetime(ns) if ns else None,
+        node=attempt.node_id,
+        task=attempt.task_id,
+        attempt=attempt.attempt_number,
+        actor=attempt.actor_id,
+        log=log,
+    )
+
+
+def of_death(text: str, death: Death, log: Excerpt | None = None) -> Evidence:
+    return Evidence(
+        text=text,
+        time=to_datetime(death.ns),
+        node=death.node,
+        task=death.attempt.task_id if death.attempt else None,
+        attempt=death.attempt.attempt_number if death.attempt else None,
+        actor=death.actor.id if death.actor else None,
+        life=death.life or None,
+        log=log,
+    )
+
+
+def last_words(death: Death) -> list[Evidence]:
+    streams = (("Its last output:", death.stdout), ("Its last error output:", death.stderr))
+    return [
+        Evidence(text=text, node=death.node, log=excerpt)
+        for text, tail in streams
+        if tail and (excerpt := tail.last_output)
+    ]
+
+
+def driver_output(job: Job, text: str = "The driver's last output:") -> list[Evidence]:
+    excerpt = job.log.last_output if job.log else None
+    return [Evidence(text=text, node=excerpt.node, log=excerpt)] if excerpt else []
+
+
+def traceback(job: Job) -> list[Evidence]:
+    """The lines of the driver's log that lead up to the root of its exception."""
+    if not (job.log and job.raised):
+        return []
+    lines = job.log.own[: job.raised.line + 1]
+    # A frame is a line that names the file, and a line of its source.
+    rays = {index for index, line in enumerate(lines) if _RAYS_FRAME.match(line.text)}
+    rays |= {index + 1 for index in rays if lines[index + 1].text.startswith("    ")}
+    start = max((i for i, line in enumerate(lines) if line.text.startswith("Traceback")), default=0)
+    excerpt = job.log.excerpt(ln for i, ln in enumerate(lines) if i >= start and i not in rays)
+    return [Evidence(text="In the driver's log:", node=job.log.node, log=excerpt)]
