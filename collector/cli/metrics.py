@@ -10,6 +10,7 @@ from pathlib import Path
 
 from collector.cli import finding
 from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.cli.interrupts import ended_by_ctrl_c
 from collector.format.layout import SessionKeys
 from collector.history.index import database
 from collector.history.log_text import safe
@@ -39,7 +40,7 @@ def main(argv: list[str]) -> int:
         raise CommandError(
             "--plot needs matplotlib: run `pip install '.[plot]'` in the collector's source folder"
         )
-    with database.failures():
+    with ended_by_ctrl_c(), database.failures():
         database.cursor().execute(_DATABASE_LIMITS)
         keys, scope, metrics = asyncio.run(_open(options))
         if options.rllib:

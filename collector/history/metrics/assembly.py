@@ -5,6 +5,7 @@ between only whole lists of values are copied, so most of the cost is by family 
 """
 
 import functools
+import io
 import math
 import re
 from collections import Counter, defaultdict
@@ -132,7 +133,7 @@ def _as_json(value: float) -> float | str:
     return value if math.isfinite(value) else spell(value).lstrip("+")
 
 
-def _unpacked(key: str, body: bytes | None, skipped: Counter[str]) -> bytearray:
+def _unpacked(key: str, body: bytes | None, skipped: Counter[str]) -> bytes:
     plain = bytearray()
     is_whole = body is not None
     try:
@@ -145,15 +146,15 @@ def _unpacked(key: str, body: bytes | None, skipped: Counter[str]) -> bytearray:
     if not is_whole:
         skipped["damaged objects"] += 1
         del plain[plain.rfind(b"\n") + 1 :]
-    return plain
+    return bytes(plain)
 
 
-def _scrapes(plain: bytearray, skipped: Counter[str]) -> list[_Scrape]:
+def _scrapes(plain: bytes, skipped: Counter[str]) -> list[_Scrape]:
     """Oldest first, and one for each time."""
     found: dict[int, _Scrape] = {}
-    for line in plain.split(b"\n"):
+    for line in io.BytesIO(plain):
         try:
-            if line and not line.isspace():
+            if not line.isspace():
                 scrape = _SCRAPE.decode(line)
                 found.setdefault(scrape.time_ms, scrape)
         except BAD_JSON:

@@ -1,8 +1,6 @@
 """Samples as CSV and as JSON."""
 
-import csv
 import functools
-import io
 import math
 from collections.abc import Collection, Iterable, Iterator
 
@@ -30,11 +28,13 @@ def csv_text(metrics: Metrics, names: Collection[str]) -> Iterator[str]:
 
 def csv_row(cells: Iterable[str | float | None]) -> str:
     """Text is quoted, and text that a spreadsheet would run gets an apostrophe before it."""
-    row = io.StringIO()
-    csv.writer(row, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(
-        f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in cells
-    )
-    return row.getvalue()
+    return ",".join(map(_csv_cell, cells)) + "\n"
+
+
+def _csv_cell(cell: str | float | None) -> str:
+    if not isinstance(cell, str):
+        return "" if cell is None else repr(cell)
+    return '"' + "'" * _is_formula(cell) + cell.replace('"', '""') + '"'
 
 
 def _is_formula(cell: str) -> bool:

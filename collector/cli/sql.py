@@ -1,0 +1,183 @@
+"""`collector sql`: a query over the stored sessions, or their tables as Parquet."""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import logging
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+
+from collector.cli import finding
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.cli.interrupts import ended_by_ctrl_c
+from collector.common.text import counted
+from collector.history import resolving
+from collector.history.directory import Directory
+from collector.history.errors import BadParameter
+from collector.history.index import cache
+from collector.history.log_text import safe
+from collector.history.progress import Progress
+from collector.history.sql import partitions, query, results, schema
+from collector.history.sql.loading import Tables
+from collector.history.sql.rows import Subject
+from collector.settings import SettingsError
+from collector.stores.base import Store
+
+_FETCHED_ROWS = 2048
+_LEAST_MEMORY_MB = 128
+_MB_PER_THREAD = 256
+
+
+def main(argv: list[str]) -> int:
+    options = _options(argv)
+    logging.basicConfig(format="collector: %(message)s")
+    with ended_by_ctrl_c(), _explained():
+        tables = Tables(options.memory, max(1, options.memory // _MB_PER_THREAD))
+        if options.write_tables:
+            asyncio.run(_write_tables(options, tables))
+        else:
+            asyncio.run(_load(options, tables, query.tables_read(tables, options.query)))
+            _answer(options, tables.connection)
+    for note in tables.notes:
+        finding.note(note)
+    return 0
+
+
+def _options(argv: list[str]) -> argparse.Namespace:
+    parser = command_parser("sql")
+    parser.epilog = (
+        f"The tables are {', '.join(schema.TABLES)}. `collector sql 'DESCRIBE tasks'` lists the "
+        "columns of one. Without SESSION, --since or --until, they hold every stored session."
+    )
+    add = parser.add_argument
+    add("query", nargs="?", metavar="QUERY", help="a SELECT in DuckDB's SQL, or - to read stdin")
+    finding.add_target(parser, optional=True)
+    add("--since", type=finding.moment, metavar="WHEN", help="sessions alive since then, as in 7d")
+    add("--until", type=finding.moment, metavar="WHEN", help="sessions started by then")
+    add("--format", choices=("table", "csv", "json", "parquet"), help="(default: table)")
+    add("--write-tables", type=Path, metavar="FOLDER", help="run no query; write Parquet there")
+    add("--only", metavar="TABLES", help="with --write-tables: only these, comma-separated")
+    add("--memory", type=int, default=1024, metavar="MB", help="for the query (default: 1024)")
+    options = parser.parse_intermixed_args(argv)
+    if options.write_tables:
+        if options.session or options.format:
+            parser.error("--write-tables takes no QUERY and no --format")
+        options.session = options.query
+        names = [name.strip().lower() for name in (options.only or "").split(",") if name.strip()]
+        if unknown := [name for name in names if name not in schema.TABLES]:
+            parser.error(f"there is no table {unknown[0]!r}; use {', '.join(schema.TABLES)}")
+        options.only = list(dict.fromkeys(names or schema.TABLES))
+    elif options.query is None:
+        parser.error("give a QUERY, as in 'SELECT status, count(*) FROM jobs GROUP BY ALL'")
+    elif options.only:
+        parser.error("--only goes with --write-tables")
+    elif options.query == "-":
+        options.query = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    else:
+        # Bytes that are not UTF-8 reach us as characters that DuckDB refuses.
+        options.query = options.query.encode(errors="replace").decode()
+    if options.session is not None and (options.since or options.until):
+        parser.error("--since and --until choose sessions, so they don't go with SESSION")
+    if options.since and options.until and options.since > options.until:
+        parser.error("--since is later than --until")
+    if options.memory < _LEAST_MEMORY_MB:
+        parser.error(f"--memory must be at least {_LEAST_MEMORY_MB}")
+    if options.format == "parquet" and sys.stdout.isatty():
+        parser.error("Parquet is not for a terminal; send it to a file, as in > result.parquet")
+    return options
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BadParameter as error:
+        raise SettingsError(str(error)) from None
+    except duckdb.OutOfMemoryException:
+        raise CommandError("the query ran out of memory; give it more with --memory") from None
+    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+        raise SettingsError(safe(str(error))) from None
+    except duckdb.Error as error:
+        # Its text can quote a stored value.
+        raise CommandError(safe(str(error))) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CommandError(
+            f"cannot write {error.filename or 'the result'}: {error.strerror}"
+        ) from None
+
+
+async def _subjects(options: argparse.Namespace, store: Store) -> list[Subject]:
+    with contextlib.closing(Directory(store)) as directory:
+        if options.session is None:
+            found, job = await directory.sessions(since=options.since, until=options.until), None
+        else:
+            target = await resolving.resolve(directory, options.session)
+            found, job = [await directory.session(target.keys)], target.job
+            if target.note:
+                finding.note(target.note)
+        uses = Counter(keys.name for keys in await directory.addresses())
+    if not found:
+        finding.note(f"no session in {store.location}{' in that time' if uses else ''}")
+    for row in found:
+        if row.ending == "unsupported":
+            finding.note(f"{row.address} is left out: a newer collector stored it")
+    # The column `session` is what tables are joined on, so two sessions must never share a value.
+    return [
+        Subject(row.keys.name if uses[row.keys.name] == 1 else row.address, row, job)
+        for row in found
+        if row.ending != "unsupported"
+    ]
+
+
+async def _load(options: argparse.Namespace, tables: Tables, names: list[str]) -> None:
+    if names:
+        async with chosen_store(options.store) as store:
+            await tables.load(store, await _subjects(options, store), names)
+
+
+def _answer(options: argparse.Namespace, connection: duckdb.DuckDBPyConnection) -> None:
+    output = sys.stdout.buffer
+    if options.format == "parquet":
+        file = cache.File()
+        connection.sql(options.query).to_parquet(file.path, compression="zstd", use_tmp_file=False)
+        with open(file.path, "rb") as content:
+            shutil.copyfileobj(content, output)
+        return
+    result = connection.execute(options.query)
+    columns = [column[0] for column in result.description or ()]
+    batches = iter(lambda: result.fetchmany(_FETCHED_ROWS), [])
+    # The first rows are fetched now, so that a query that fails at once prints no heading.
+    rows = itertools.chain(next(batches, []), itertools.chain.from_iterable(batches))
+    if options.format in ("csv", "json"):
+        lines = (results.csv if options.format == "csv" else results.json_array)(columns, rows)
+        output.writelines(line.encode() for line in lines)
+    else:
+        lines = results.table(columns, rows, shorten=output.isatty())
+        output.writelines(line.encode(sys.stdout.encoding, "replace") for line in lines)
+
+
+async def _write_tables(options: argparse.Namespace, tables: Tables) -> None:
+    counts = Counter(dict.fromkeys(options.only, 0))
+    async with chosen_store(options.store) as store:
+        subjects = await _subjects(options, store)
+        if subjects and subjects[0].job:
+            # One job's rows would take the place of those of its whole session.
+            finding.note(f"writing all of {subjects[0].name}, which ran that job")
+            subjects = [Subject(subjects[0].name, subjects[0].row)]
+        with Progress("writing tables") as progress:
+            progress.expect(len(subjects))
+            for subject in subjects:
+                folder = options.write_tables
+                counts.update(await partitions.write(tables, store, subject, options.only, folder))
+                progress.advance()
+    if subjects:
+        rows = ", ".join(f"{name} {count:,}" for name, count in counts.items())
+        finding.note(f"wrote {counted(len(subjects), 'session')} to {folder}; rows: {rows}")

@@ -1,0 +1,118 @@
+"""A query's rows as a table, as CSV and as JSON. Each is given line by line as the rows arrive."""
+
+import itertools
+import json
+import math
+import unicodedata
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from collector.common.text import printable
+from collector.format.scrape_line import spell
+from collector.history.log_text import safe
+from collector.history.metrics.tabular import csv_row
+
+Rows = Iterator[Sequence[Any]]
+
+_MEASURED_ROWS = 1000
+_WIDEST_COLUMN = 100
+
+
+def table(columns: Sequence[str], rows: Rows, *, shorten: bool) -> Iterator[str]:
+    """The first rows set the columns' widths. With `shorten`, no cell is wider than a column."""
+    first = list(itertools.islice(rows, _MEASURED_ROWS))
+    is_number = [
+        any(type(row[index]) in (int, float, Decimal) for row in first)
+        for index in range(len(columns))
+    ]
+
+    def cells(row: Sequence[Any]) -> list[str]:
+        texts = map(_cell, row)
+        return [_shortened(text) for text in texts] if shorten else list(texts)
+
+    head = [cells(row) for row in (columns, *first)]
+    widths = [min(_WIDEST_COLUMN, max(map(_width, column))) for column in zip(*head, strict=True)]
+    for line in itertools.chain(head, map(cells, rows)):
+        padded = (
+            " " * (width - _width(text)) + text if right else text + " " * (width - _width(text))
+            for text, width, right in zip(line, widths, is_number, strict=True)
+        )
+        yield "  ".join(padded).rstrip() + "\n"
+
+
+def csv(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    for row in itertools.chain([columns], rows):
+        yield safe(csv_row(map(_csv_cell, row)))
+
+
+def json_array(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    """One object a line. It is all ASCII, so nothing in it can control a terminal."""
+    names, before = _distinct(columns), "[\n"
+    for row in rows:
+        yield before + json.dumps(dict(zip(names, map(_plain, row), strict=True)))
+        before = ",\n"
+    yield "[]\n" if before == "[\n" else "\n]\n"
+
+
+def _plain(value: Any) -> Any:
+    """The value as something that JSON has."""
+    match value:
+        case None | str() | int():
+            return value
+        case float() | Decimal():
+            return float(value) if math.isfinite(value) else spell(float(value))
+        case datetime():
+            moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            return moment.isoformat(timespec="microseconds") + "Z"
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case bytes():
+            return value.hex()
+    return str(value)
+
+
+def _csv_cell(value: Any) -> str | float | None:
+    if isinstance(value, float):
+        return value
+    plain = _plain(value)
+    return json.dumps(plain) if isinstance(plain, bool | dict | list) else plain
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, datetime):
+        return str(_plain(value))[:23].replace("T", " ")
+    plain = _plain(value)
+    if isinstance(plain, float):
+        return f"{plain:.3f}" if 0.1 <= abs(plain) < 1e15 or not plain else f"{plain:.3g}"
+    return printable(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_COLUMN else f"{text[: _WIDEST_COLUMN - 3]}..."
+
+
+def _width(text: str) -> int:
+    """How many places of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    shown = (character for character in text if not unicodedata.combining(character))
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in shown)
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A join can give two columns one name, and a JSON object would keep only the last."""
+    names: list[str] = []
+    for column in columns:
+        spellings = itertools.chain([column], (f"{column}_{n}" for n in itertools.count(1)))
+        names.append(next(name for name in spellings if name not in names))
+    return names

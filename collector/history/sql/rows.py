@@ -1,0 +1,148 @@
+"""The rows of the tables that are small enough to be made in Python."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from collector.history import actors, log_text, nodes, workers
+from collector.history.listing import JobRow, SessionRow
+from collector.history.session import Session
+from collector.history.sql.schema import AMOUNT_PATTERN
+from collector.history.values import Json, hex_id, to_datetime, to_ns
+
+_YEAR_3000_NS = 32_503_680_000 * 10**9
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A session to make rows of, or one job in it."""
+
+    name: str  # the value of the column `session`
+    row: SessionRow
+    job: JobRow | None = None
+
+    @property
+    def jobs(self) -> list[JobRow]:
+        return [self.job] if self.job else self.row.jobs
+
+    @property
+    def submission_ids(self) -> dict[str, str]:
+        """By job id."""
+        return {j.job_id: j.submission_id for j in self.jobs if j.job_id and j.submission_id}
+
+    @property
+    def last_ns(self) -> int | None:
+        """The time up to which a duration is counted if no end was recorded."""
+        return to_ns(self.row.last_data_at) if self.row.last_data_at else None
+
+
+async def of_sessions(subject: Subject, session: Session) -> list[Json]:
+    row = subject.row
+    return [row.as_json() | {"duration_seconds": _between(row.started_at, row.last_data_at)}]
+
+
+async def of_jobs(subject: Subject, session: Session) -> list[Json]:
+    return [
+        job.as_json()
+        | {
+            # As in the other tables, there is no end where none was recorded.
+            "ended_at": None if job.cut_off else job.ended_at,
+            "duration_seconds": _between(job.started_at, job.ended_at or subject.row.last_data_at),
+            "error_message": job.message or None,
+        }
+        for job in subject.jobs
+    ]
+
+
+async def of_actors(subject: Subject, session: Session) -> list[Json]:
+    submission_ids = subject.submission_ids
+    return [
+        _actor(actor, subject.last_ns) | {"submission_id": submission_ids.get(actor.job_id)}
+        for actor in actors.list_actors(await session.history())
+        if not subject.job or actor.job_id == subject.job.job_id
+    ]
+
+
+async def of_nodes(subject: Subject, session: Session) -> list[Json]:
+    return [
+        {
+            "node_id": node.id,
+            "ip": node.ip or None,
+            "hostname": node.hostname or None,
+            "is_head": node.is_head,
+            "state": node.state,
+            "started_at": _time(node.start),
+            "ended_at": _time(node.end),
+            "alive_seconds": _between(_time(node.start), _time(node.end or subject.last_ns)),
+            "exit_type": node.death and node.death[1].reason,
+            "exit_detail": node.state_message,
+            "labels": node.labels,
+            **_resources(node.resources),
+        }
+        for node in await nodes.list_nodes(session)
+    ]
+
+
+async def of_workers(subject: Subject, session: Session) -> list[Json]:
+    history, known = await session.history(), await nodes.list_nodes(session)
+    found = workers.list_workers(history, nodes.addresses(known))
+    return [
+        row
+        | {
+            "node_id": row["node_id"] or None,
+            "pid": row["pid"] or None,
+            "type": row["worker_type"],
+            "state": "ALIVE" if row["is_alive"] else "DEAD",
+            "started_at": _time(row["start_time_ms"] * 10**6),
+            "ended_at": _time(row["end_time_ms"] * 10**6),
+            "exit_detail": _plain(row["exit_detail"]),
+        }
+        for row in found
+    ]
+
+
+def _actor(actor: actors.Actor, last_ns: int | None) -> Json:
+    row, changes = actor.as_row(), actor.changes
+    times = [*(ns for ns, _ in changes), last_ns]
+    lives = [
+        (_time(start), _time(end))
+        for (start, end), (_, step) in zip(itertools.pairwise(times), changes, strict=True)
+        if step.state == "ALIVE"
+    ]
+    is_dead = row["state"] == "DEAD"
+    detail = actor.for_ui({})["exitDetail"] if is_dead else "-"
+    return {
+        **{name: row[name] for name in ("actor_id", "job_id", "state", "is_detached")},
+        **{name: row[name] or None for name in ("class_name", "name", "ray_namespace")},
+        **{name: row[name] or None for name in ("placement_group_id", "node_id", "pid")},
+        "restarts": int(row["num_restarts"]),
+        "submitted_at": _time(changes[0][0]) if changes else None,
+        "started_at": lives[0][0] if lives else None,
+        "ended_at": _time(changes[-1][0]) if is_dead else None,
+        "alive_seconds": sum(_between(*life) or 0 for life in lives) if lives else None,
+        "exit_detail": None if detail == "-" else _plain(detail),
+        "worker_id": hex_id(actor.place.worker_id),
+        **_resources(row["required_resources"]),
+    }
+
+
+def _resources(amounts: Mapping[str, float]) -> Json:
+    def amount(name: str) -> float:
+        pattern = AMOUNT_PATTERN.format(name)
+        return sum(number for key, number in amounts.items() if re.fullmatch(pattern, key))
+
+    return {"cpus": amount("CPU"), "gpus": amount("GPU"), "resources": amounts}
+
+
+def _plain(text: str | None) -> str | None:
+    return log_text.unstyled(text) if text else None
+
+
+def _time(ns: int | None) -> datetime | None:
+    return to_datetime(ns) if ns and 0 < ns < _YEAR_3000_NS else None
+
+
+def _between(start: datetime | None, end: datetime | None) -> float | None:
+    return max(0.0, (end - start).total_seconds()) if start and end else None
