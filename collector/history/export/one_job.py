@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from collector.format import layout
-from collector.history import log_owners
+from collector.history import log_owners, log_text
 from collector.history.export.archive import Part
 from collector.history.listing import JobRow
 from collector.history.session import Session
@@ -113,13 +113,17 @@ def _hex(text: object) -> str:
 
 
 def _lines(is_wanted: Callable[[Json], bool], *, zipped: bool = False) -> Callable[[bytes], bytes]:
+    def wanted(block: bytes) -> bytes:
+        lines = block.splitlines(keepends=True)
+        return b"".join(line for line in lines if (found := json_object(line)) and is_wanted(found))
+
     def narrow(content: bytes) -> bytes:
-        pieces: list[bytes] = []
+        joiner, kept = log_text.LineJoiner(), bytearray()
         # As for any reader, what comes before damage still counts.
         with contextlib.suppress(BrokenObject):
-            pieces.extend(unpacked(content))
-        lines = b"".join(pieces).splitlines(keepends=True)
-        kept = b"".join(line for line in lines if (found := json_object(line)) and is_wanted(found))
-        return gzip.compress(kept) if zipped else kept
+            for piece in unpacked(content):
+                kept += wanted(joiner.add(piece)[1])
+            kept += wanted(joiner.add(b"", is_last=True)[1])
+        return gzip.compress(kept) if zipped else bytes(kept)
 
     return narrow
