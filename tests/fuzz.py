@@ -14,8 +14,7 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.format import layout, scrape_line
     from collector.history import values
     from collector.history.index import database, folding
-    from collector.history.index.decoding import BrokenObject, decode_object
-    from collector.history.index.history import History
+    from collector.history.index.decoding import Bookmark, BrokenObject, blocks_of
     from collector.history.index.staging import Batch
     from collector.history.metrics import assembly
     from collector.rayio import endpoints
@@ -88,15 +87,11 @@ def exports(data):
 
 
 def replay(data):
-    history, staged = History(), Batch()
+    staged = Batch()
     with contextlib.suppress(BrokenObject):
-        for events in decode_object(data):
-            for event in staged.add(events)[0]:
-                with contextlib.suppress(ValueError):
-                    history.add(event)
-    list(history.ends())
-    if staged.size:
-        folding.fold(database.cursor(), staged)
+        for block in blocks_of(data, Bookmark()):
+            staged.add("key", block)
+    folding.fold(database.cursor(), staged)
 
 
 def seeds():

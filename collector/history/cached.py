@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
+
+from collector.common import clock
 
 Value = TypeVar("Value")
 
@@ -43,9 +44,9 @@ class Cached(Generic[Value]):
             self._task.cancel()
 
     def _is_stale(self) -> bool:
-        return time.monotonic() - self._loaded_at >= self._lifetime()
+        return clock.now() - self._loaded_at >= self._lifetime()
 
     async def _timed_load(self) -> Value:
         value = await self._load()
-        self._loaded_at = time.monotonic()
+        self._loaded_at = clock.now()
         return value

@@ -9,6 +9,7 @@ import msgspec
 
 Json = dict[str, Any]
 
+LAST_NS = 2**63 - 2  # the last time that DuckDB can hold, in the year 2262
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

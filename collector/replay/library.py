@@ -5,7 +5,6 @@ from collections import OrderedDict
 
 from collector.format.layout import SessionKeys
 from collector.history import catalog
-from collector.history.cached import Cached
 from collector.history.directory import Directory
 from collector.history.index import cache
 from collector.history.session import Session
@@ -15,7 +14,6 @@ from collector.stores.base import Store
 MAX_SESSIONS = 64
 MAX_WEIGHT = 100_000  # actors, workers and log files, of about 2 KiB each
 _FOLDS_AT_ONCE = 3
-LIST_SECONDS = 5.0
 
 
 class Library:
@@ -24,13 +22,19 @@ class Library:
         self.store = store
         self.directory = Directory(store)
         self._folds = asyncio.Semaphore(_FOLDS_AT_ONCE)
-        self._listing = Cached(self._list, lambda: LIST_SECONDS)
+        self._addresses: dict[SessionKeys, str] = {}
         self._known: dict[str, list[SessionKeys]] = {}
         self._open: OrderedDict[SessionKeys, Session] = OrderedDict()
 
     async def sessions(self) -> dict[SessionKeys, str]:
         """Every session with its address, newest first."""
-        return await self._listing.get()
+        addresses = await self.directory.addresses()
+        if addresses is not self._addresses:
+            self._addresses, self._known = addresses, {}
+            for keys in addresses:
+                for address in (catalog.short_address(keys), catalog.owned_address(keys)):
+                    self._known.setdefault(address, []).append(keys)
+        return addresses
 
     async def matching(self, address: str) -> list[SessionKeys]:
         """More than one where clusters differ only by their owner."""
@@ -55,15 +59,6 @@ class Library:
                 weight -= self._open.pop(keys).weight
 
     def close(self) -> None:
-        self._listing.cancel()
         self.directory.close()
         for session in self._open.values():
             session.close()
-
-    async def _list(self) -> dict[SessionKeys, str]:
-        sessions = await catalog.list_sessions(self.store)
-        self._known = {}
-        for keys in sessions:
-            for address in (catalog.short_address(keys), catalog.owned_address(keys)):
-                self._known.setdefault(address, []).append(keys)
-        return catalog.addresses(sessions)

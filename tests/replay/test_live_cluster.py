@@ -36,7 +36,7 @@ async def test_the_replay_equals_the_live_dashboard(tmp_path):
         wait_until(lambda: live.has_stored(tmp_path, b"received SIGTERM"), "the death's event")
         live.shut_down(head)
 
-    keys = await catalog.find_session(LocalStore(tmp_path / "store"), "latest")
+    [keys] = await catalog.list_sessions(LocalStore(tmp_path / "store"))
     stored = types.SimpleNamespace(root=tmp_path / "store", url=f"/{catalog.short_address(keys)}/")
     async with viewing(stored) as viewer:
         rows = await viewer.rows(tasks)

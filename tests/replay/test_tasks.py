@@ -2,6 +2,7 @@
 
 import pytest
 
+from collector.history.index import tasks as index_tasks
 from collector.replay.views import summaries
 from tests.replay import stored as made
 from tests.replay.serving import viewing
@@ -153,3 +154,92 @@ async def test_tasks_of_a_silent_driver_end_as_their_workers_saw_it(stored):
         ("FAILED", "WORKER_DIED", made.ns(9) // 1e6),
     ]
     assert rows[1]["error_message"] == "boom"
+
+
+async def test_paging_gives_every_attempt_once(stored, monkeypatch):
+    monkeypatch.setattr(index_tasks, "PAGE_ROWS", 2)
+    attempts = [(number, attempt) for number in range(1, 4) for attempt in (2, 1, 0)]
+    stored.events([e for n, a in attempts for e in made.task(n, *DONE, attempt=a)])
+    stored.events([e for n in range(3) for e in made.actor(f"{n:032x}")])
+    async with viewing(stored) as viewer:
+        rows = [
+            row
+            for offset in (0, 4, 8, 12, 10**30)
+            for row in await viewer.rows(f"api/v0/tasks?limit=4&offset={offset}")
+        ]
+        [actor] = await viewer.rows("api/v0/actors?limit=1&offset=2")
+        await viewer.get("api/v0/tasks?offset=-1", 400)
+    assert [(int(row["task_id"][:16], 16), row["attempt_number"]) for row in rows] == attempts
+    assert actor["actor_id"] == f"{2:032x}"
+
+
+async def test_parameters_are_honoured_or_refused(stored):
+    other = made.task(2, *DONE, name="it's", jobId=b64("0a000000"))
+    stored.events([*made.task(1, *DONE), *other, *made.span(2)])
+    async with viewing(stored) as viewer:
+        for query in (
+            "job_id=0A000000",
+            where(("job_id", "%3D", "0A000000"), ("task_type", "%3D", "NORMAL_TASK")),
+            where(("task_name", "%3D", "IT'S"), ("actor_id", "%3D", "None")),
+        ):
+            assert [row["name"] for row in await viewer.rows(f"api/v0/tasks?{query}")] == ["it's"]
+        assert (await viewer.data("api/v0/tasks/summarize?job_id=0A000000"))["result"]["total"] == 1
+        assert await viewer.json("api/v0/tasks/timeline?job_id=0A000000")
+        for uri, name in {
+            "tasks?state=FAILED": "state",
+            "tasks/summarize?limit=1": "limit",
+            "tasks/timeline?at=1": "at",
+            "actors/summarize?summary_by=name": "summary_by",
+            "nodes?job_id=0a000000": "job_id",
+        }.items():
+            assert repr(name) in (await viewer.json(f"api/v0/{uri}", 400))["msg"]
+
+
+async def test_a_summary_of_too_many_names_keeps_the_common_ones_and_the_total(stored, monkeypatch):
+    monkeypatch.setattr(summaries, "MAX_NAMES", 1)
+    stored.events([e for n, name in enumerate("abbc") for e in made.task(n, *DONE, name=name)])
+    async with viewing(stored) as viewer:
+        answer = (await viewer.data("api/v0/tasks/summarize"))["result"]
+    cluster = answer["result"]["node_id_to_summary"]["cluster"]
+    assert (list(cluster["summary"]), cluster["total_tasks"]) == (["b"], 4)
+    assert answer["warnings"] == ["Only the 1 most common names are shown."]
+
+
+async def test_killed_and_cut_off_tasks_get_a_span_and_a_clock_that_stops(stored):
+    def failed(number, kind, *states):
+        events = made.task(number, *states, ("FAILED", 7))
+        events[1]["taskLifecycleEvent"]["rayErrorInfo"] = {"errorType": kind}
+        return events
+
+    stored.manifest()
+    stored.events(
+        [
+            *failed(1, "OUT_OF_MEMORY", ("SUBMITTED_TO_WORKER", 1), ("RUNNING", 2)),
+            *failed(2, "WORKER_DIED", ("SUBMITTED_TO_WORKER", 6)),
+            *made.task(3, ("RUNNING", 90)),
+            # None of these was killed while it ran.
+            *failed(4, "TASK_EXECUTION_EXCEPTION", ("RUNNING", 2)),
+            *failed(5, "TASK_CANCELLED", ("PENDING_NODE_ASSIGNMENT", 2)),
+            *made.task(6, *DONE),
+        ]
+    )
+    async with viewing(stored) as viewer:
+        trace = [row for row in await viewer.json("api/v0/tasks/timeline") if row["ph"] == "X"]
+        rows = await viewer.rows("api/v0/tasks?detail=1")
+    assert [(row["name"], round(row["dur"] / 1e6), row["args"]["added_by"]) for row in trace] == [
+        ("f (OUT_OF_MEMORY; added by collector)", 5, "collector"),
+        ("f (WORKER_DIED; added by collector)", 1, "collector"),
+        ("f (cut off; added by collector)", 10, "collector"),
+    ]
+    [cut_off] = [row for row in rows if row.get("cut_off")]
+    assert (cut_off["state"], cut_off["end_time_ms"]) == ("RUNNING", made.ns(100) // 1e6)
+
+
+async def test_times_with_an_offset_are_converted(stored):
+    events = made.task(1, ("RUNNING", 1))
+    [step] = events[1]["taskLifecycleEvent"]["stateTransitions"]
+    step["timestamp"] = "2026-01-10T14:00:01+02:00"
+    stored.events(events)
+    async with viewing(stored) as viewer:
+        [row] = await viewer.rows("api/v0/tasks?detail=1")
+    assert row["start_time_ms"] == made.ns(1) // 1e6

@@ -114,6 +114,15 @@ class Attempt(msgspec.Struct, gc=False):
         return self.worker_end_ns
 
 
+class End(msgspec.Struct):
+    """The death of a "worker", the end of a "job", or a "detached" actor that outlives it."""
+
+    kind: str
+    id: str
+    ns: int | None = None
+    message: str | None = None
+
+
 class Span(NamedTuple):
     end: int
     start: int

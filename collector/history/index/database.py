@@ -112,5 +112,12 @@ def parquet(files: Iterable[cache.File]) -> str:
     return f"read_parquet([{paths}], hive_partitioning = false)"
 
 
+def json_lines(file: cache.File, columns: Mapping[str, str], longest: int) -> str:
+    """A file of JSON lines as a table. `longest` is at least the length of its longest line."""
+    types = ", ".join(f"'{name}': '{kind}'" for name, kind in columns.items())
+    return f"""read_json({literal(file.path)}, columns = {{{types}}}, format = 'newline_delimited',
+        maximum_object_size = {longest + 2**20}, hive_partitioning = false)"""
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"

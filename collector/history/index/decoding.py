@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from isal import isal_zlib
 
-from collector.common.text import rfc3339
 from collector.history.index.schema import Event
 from collector.history.unpacking import BrokenObject, sliced, unpacked
-from collector.history.values import BAD_JSON, dig, objects_in, parse_time
+from collector.history.values import BAD_JSON
 from collector.rayio.events.casing import to_camel
 
 _BLOCK_EVENTS = 500
@@ -32,12 +31,17 @@ class Rewritten(Exception):
     """The object no longer starts with the lines that were read."""
 
 
-def decode_object(data: bytes, mark: Bookmark | None = None) -> Iterator[Sequence[Event | None]]:
-    """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop.
+def decode_object(data: bytes) -> Iterator[Sequence[Event | None]]:
+    """Short lists of events, with None for a bad line. Raises `BrokenObject` where it must stop."""
+    return map(decode_lines, blocks_of(data, Bookmark()))
 
-    It starts at `mark`, and moves it past each list of whole lines before it yields that list.
+
+def blocks_of(data: bytes, mark: Bookmark) -> Iterator[bytes]:
+    """The object's lines from `mark` on, a few at a time. Raises `BrokenObject` and `Rewritten`.
+
+    A block that ends with a newline is final, and `mark` has moved past it. The others are an
+    unfinished last line or the items of an array, and the next reading will give them again.
     """
-    mark = mark or Bookmark()
     pieces = _after(mark, unpacked(data))
     opening = []
     for piece in pieces:
@@ -56,13 +60,14 @@ def decode_object(data: bytes, mark: Bookmark | None = None) -> Iterator[Sequenc
             pieces = sliced(whole)
         else:
             for start in range(0, len(items), _BLOCK_EVENTS):
-                yield [_decode(item) for item in items[start : start + _BLOCK_EVENTS]]
+                some = items[start : start + _BLOCK_EVENTS]
+                yield b"\n".join(bytes(item).replace(b"\n", b" ") for item in some)
             return
-    for block in _whole_lines(pieces):
+    for block in whole_lines(pieces):
         if block.endswith(b"\n"):
             mark.length += len(block)
             mark.checksum = isal_zlib.crc32(block, mark.checksum)
-        yield _decode_lines(block)
+        yield block
 
 
 def _after(mark: Bookmark, pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -75,25 +80,22 @@ def _after(mark: Bookmark, pieces: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.chain([rest], pieces)
 
 
-def _decode_lines(block: bytes) -> Sequence[Event | None]:
+def decode_lines(block: bytes) -> Sequence[Event | None]:
     try:
         return _DECODER.decode_lines(block)
     except BAD_JSON:
         return [_decode(line) for line in block.split(b"\n") if line and not line.isspace()]
 
 
-def _decode(line: bytes | msgspec.Raw) -> Event | None:
+def _decode(line: bytes) -> Event | None:
     try:
         return _DECODER.decode(line)
     except BAD_JSON:
         pass
+    # KubeRay stores the snake_case that Ray can be told to send.
     try:
-        # KubeRay stores the snake_case that Ray can be told to send.
-        event = to_camel(msgspec.json.decode(line))
-        for step in objects_in(dig(event, "taskLifecycleEvent", "stateTransitions")):
-            step["timestamp"] = rfc3339(parse_time(str(step.get("timestamp"))))
-        return msgspec.convert(event, Event, strict=False)
-    except (*BAD_JSON, ValueError):
+        return msgspec.convert(to_camel(msgspec.json.decode(line)), Event, strict=False)
+    except BAD_JSON:
         return None
 
 
@@ -106,7 +108,7 @@ def _joined(pieces: Iterable[bytes]) -> bytes:
     return bytes(whole)
 
 
-def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     unfinished = bytearray()
     for piece in pieces:
         lines, newline, rest = piece.rpartition(b"\n")

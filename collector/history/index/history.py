@@ -10,15 +10,15 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from collector.history.index import schema
-from collector.history.index.tasks import End, Tasks
-from collector.history.values import is_nil, parse_time
+from collector.history.index.attempt import End
+from collector.history.index.tasks import Tasks
+from collector.history.values import LAST_NS, is_nil, parse_time
 
 Defined = TypeVar("Defined", bound=schema.Message)
 Step = TypeVar("Step", bound=schema.Transition)
 
 # Settles the order of transitions that share a timestamp.
 _FINAL_STATES = ("DEAD", "FINISHED", "SUCCEEDED", "FAILED", "STOPPED")
-_LAST_NS = 2**63 - 1  # that the index can hold
 _EXIT_TYPES = (
     "SYSTEM_ERROR",
     "INTENDED_SYSTEM_EXIT",
@@ -154,7 +154,7 @@ class History:
                     f"Job finishes ({job.hex()}) as driver exits. "
                     "Marking all non-terminal tasks as failed."
                 )
-                yield End("job", job.hex(), min(finished[0], _LAST_NS), message)
+                yield End("job", job.hex(), min(finished[0], LAST_NS), message)
         for key, actor in self.actors.items():
             if actor.definition and actor.definition.is_detached:
                 yield End("detached", key.hex())
@@ -167,7 +167,7 @@ def _death(worker: str, ns: int, step: schema.WorkerTransition) -> End:
         f"Worker running the task ({worker}) died with exit_type: "
         f"{cause.exit_type if number is None else number} with error_message: {cause.exit_detail}"
     )
-    return End("worker", worker, min(step.end_time_ms * 10**6 or ns, _LAST_NS), message)
+    return End("worker", worker, min(step.end_time_ms * 10**6 or ns, LAST_NS), message)
 
 
 def _canonical(message: schema.Message) -> bytes:

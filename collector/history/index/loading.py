@@ -7,11 +7,11 @@ from pathlib import Path
 from collector.format import layout
 from collector.history import fetching
 from collector.history.index import database, saved
-from collector.history.index.decoding import Rewritten, decode_object
+from collector.history.index.decoding import Rewritten
 from collector.history.index.history import History
 from collector.history.index.saved import Index
 from collector.history.index.tasks import Tasks
-from collector.history.index.update import Update
+from collector.history.index.update import Update, add_events
 from collector.history.problems import Problems
 from collector.history.progress import Progress
 from collector.history.unpacking import BrokenObject
@@ -70,10 +70,7 @@ class Loader:
         if not (index.parts and index.lives):
             return
         try:
-            for events in decode_object(Path(index.lives.path).read_bytes()):
-                for event in filter(None, events):
-                    self._history.add(event)
-                await asyncio.sleep(0)
+            await add_events(self._history, Path(index.lives.path).read_bytes())
         except BrokenObject:
             self._start_over()
         else:

@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from collector.history.index import cache, database, folding
+from collector.history.index import cache, database, merging
 from collector.history.index.database import Connection, literal, parquet
-from collector.history.index.staging import Batch
 
-# The staged events behind one merge. About 50,000 plain tasks, which fit in DuckDB's memory.
-SLICE_BYTES = 96 * 2**20
+# The bytes of events behind one merge. About 50,000 plain tasks, which fit in DuckDB's memory.
+SLICE_BYTES = 280 * 2**20
 _SAMPLE_ROWS = 20_000
 _AFTER_EVERY_ID = "g"
 
@@ -25,7 +24,7 @@ class Part:
 
     attempts: cache.File
     profiles: cache.File
-    size: int  # of the staged events behind it, since the files' sizes say little about memory
+    size: int  # of the events behind it, since the files' sizes say little about memory
     low: str = ""
     high: str = _AFTER_EVERY_ID
 
@@ -48,11 +47,6 @@ class Parts:
         return Parts(slices or self.slices[:1], self.recent)
 
 
-async def fold(batch: Batch) -> Part:
-    files = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
-    return Part(*files, batch.size)
-
-
 async def merge(old: Parts | None, new: list[Part], report: Report) -> Parts:
     """A large index is not rewritten for a few new events. They collect in `recent` first."""
     if old and old.recent:
@@ -65,8 +59,6 @@ async def merge(old: Parts | None, new: list[Part], report: Report) -> Parts:
 
 async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
     """Merges one range of task ids at a time, so that memory does not grow with the session."""
-    if len(parts) == 1:
-        return (parts[0],)
     size = sum(part.size for part in parts)
     count = math.ceil(size / SLICE_BYTES)
     borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
@@ -93,16 +85,16 @@ def _slice(
     parts = [part for part in parts if part.low < high and low < part.high]
     where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
     return (
-        folding.merge_attempts(connection, [f"{parquet(p.attempts for p in parts)} {where}"]),
-        folding.merge_profiles(connection, f"{parquet(p.profiles for p in parts)} {where}"),
+        merging.merge_attempts(connection, [f"{parquet(p.attempts for p in parts)} {where}"]),
+        merging.merge_profiles(connection, f"{parquet(p.profiles for p in parts)} {where}"),
     )
 
 
 def _recent(connection: Connection, slices: tuple[Part, ...], new: list[Part]) -> Part:
     rows, older = (parquet(part.attempts for part in parts) for parts in (new, slices))
-    touched = f"{older} SEMI JOIN {rows} USING (task_id, attempt_number)"
+    touched = f"{older} older SEMI JOIN {rows} newer USING (task_id, attempt_number)"
     return Part(
-        folding.merge_attempts(connection, [rows, touched]),
-        folding.merge_profiles(connection, parquet(part.profiles for part in new)),
+        merging.merge_attempts(connection, [rows, touched]),
+        merging.merge_profiles(connection, parquet(part.profiles for part in new)),
         sum(part.size for part in new),
     )

@@ -8,14 +8,11 @@ Id = Annotated[bytes, msgspec.Meta(min_length=1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 AttemptNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-# DuckDB reads this form of a time. `decoding` rewrites the others that RFC 3339 allows.
-_DAY = r"(?:19[7-9]|2[01][0-9])[0-9]-(?:0[1-9]|1[0-2])-[0-3][0-9]"
-UtcTime = Annotated[str, msgspec.Meta(pattern=rf"^{_DAY}T[0-9:]{{8}}(?:\.[0-9]{{1,9}})?Z$")]
 Resources = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e30)]]
 
 
 class Message(msgspec.Struct, rename="camel", gc=False, frozen=True):
-    """Millions are made and none is part of a cycle, so they need no garbage collection."""
+    """None is part of a cycle, so they need no garbage collection."""
 
 
 class Function(Message, frozen=True):
@@ -23,13 +20,13 @@ class Function(Message, frozen=True):
     function_name: str = ""
 
 
-class FunctionDescriptor(Message, frozen=True, omit_defaults=True):
+class FunctionDescriptor(Message, frozen=True):
     python_function_descriptor: Function | None = None
     java_function_descriptor: Function | None = None
     cpp_function_descriptor: Function | None = None
 
 
-class TaskDefinition(Message, frozen=True, omit_defaults=True):
+class TaskDefinition(Message, frozen=True):
     """Serves plain tasks and actor tasks, which name two fields differently."""
 
     task_id: Id
@@ -62,7 +59,7 @@ class ErrorInfo(Message, frozen=True):
     error_type: str = "WORKER_DIED"
 
 
-class LogInfo(Message, frozen=True, omit_defaults=True):
+class LogInfo(Message, frozen=True):
     stdout_file: str = ""
     stderr_file: str = ""
     stdout_start: Integer = -1
@@ -71,15 +68,10 @@ class LogInfo(Message, frozen=True, omit_defaults=True):
     stderr_end: Integer = -1
 
 
-class TaskTransition(Message, frozen=True):
-    timestamp: UtcTime
-    state: str = ""
-
-
-class TaskLifecycle(Message, frozen=True, omit_defaults=True):
+class TaskLifecycle(Message, frozen=True):
     task_id: Id
     task_attempt: AttemptNumber = 0
-    state_transitions: list[TaskTransition] = []
+    state_transitions: tuple[Transition, ...] = ()
     ray_error_info: ErrorInfo | None = None
     node_id: bytes = b""
     worker_id: bytes = b""

@@ -1,8 +1,8 @@
 """Which event objects a session has, without listing every node of a large cluster each time."""
 
-import time
 from typing import NamedTuple
 
+from collector.common import clock
 from collector.format import layout
 from collector.history import fetching
 from collector.history.summary import Summary
@@ -27,7 +27,7 @@ class Segments:
         """
 
         async def of_node(node: str) -> _Listing:
-            found, old, now = summary.manifests.get(node), self._nodes.get(node), time.monotonic()
+            found, old, now = summary.manifests.get(node), self._nodes.get(node), clock.now()
             version = (found.state, found.counts.get("events_accepted")) if found else None
             # The head reports every job, actor and node, so it is always listed.
             is_head = found and found.role == "head"

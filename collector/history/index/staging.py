@@ -1,131 +1,80 @@
-"""Sorts decoded events by kind, and writes them to scratch files in the form that SQL reads.
+"""Lines of events in a scratch file, for DuckDB to read.
 
-Every event has passed `schema` by now, so DuckDB never meets a bad line or an odd value.
+Python is several times slower at decoding them, so it does that only for a batch that DuckDB has
+refused: to count and drop the bad lines, and to bring the others into Ray's usual form.
 """
-
-from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
-from collector.history.index import cache, schema
-from collector.history.index.attempt import TASK_SPAN
-from collector.history.values import hex_id, json_object
+from collector.common.text import rfc3339
+from collector.history.index import cache
+from collector.history.index.decoding import decode_lines, whole_lines
+from collector.history.index.history import History
+from collector.history.index.schema import Event
+from collector.history.values import LAST_NS, parse_time
 
 # DuckDB's buffers are a few times as large as the longest line.
 _MAX_LINE_BYTES = 8 * 2**20
-_BUFFER_BYTES = 256 * 2**10
-# The keys of maps are sorted, so that equal maps are equal texts.
-_ENCODER = msgspec.json.Encoder(order="deterministic")
-
-
-class Lines:
-    """A scratch file of JSON lines."""
-
-    def __init__(self) -> None:
-        self.file = cache.File()
-        self.size = 0
-        self.longest = 0
-        self._buffer = bytearray()
-
-    def add(self, items: Sequence[object]) -> int:
-        """Returns how many were left out, for being too long or too deeply nested."""
-        try:
-            content = _ENCODER.encode_lines(items)
-        except RecursionError:
-            content = None
-        if content is None or len(content) > _MAX_LINE_BYTES:
-            return 1 if len(items) == 1 else sum(self.add([item]) for item in items)
-        self._buffer += content
-        self.size += len(content)
-        self.longest = max(self.longest, len(content))
-        if len(self._buffer) > _BUFFER_BYTES:
-            self.flush()
-        return 0
-
-    def flush(self) -> None:
-        with open(self.file.path, "ab") as file:
-            file.write(self._buffer)
-        self._buffer.clear()
+_READ_BYTES = 2**16
 
 
 class Batch:
-    """Task events that wait to be folded together."""
-
     def __init__(self) -> None:
-        self.definitions, self.lifecycles, self.profiles = Lines(), Lines(), Lines()
+        self.file = cache.File()
+        self.size = 0
+        self.longest = 0  # no line is longer than this
+        self._sizes: dict[str, int] = {}
+        self._writer = open(self.file.path, "wb", buffering=2**20)  # noqa: SIM115
+
+    def add(self, key: str, lines: bytes) -> None:
+        """All lines of one object must be added before those of the next."""
+        self._writer.write(lines)
+        self._sizes[key] = self._sizes.get(key, 0) + len(lines)
+        self.size += len(lines)
+        self.longest = max(self.longest, len(lines))
+
+    def close(self) -> None:
+        self._writer.close()
 
     @property
-    def size(self) -> int:
-        return self.definitions.size + self.lifecycles.size + self.profiles.size
+    def has_huge_lines(self) -> bool:
+        return self.longest > _MAX_LINE_BYTES
 
-    def add(self, events: Sequence[schema.Event | None]) -> tuple[list[schema.Event], int]:
-        """Returns the events that are not about tasks, and the number of bad ones."""
-        definitions, lifecycles, profiles, others = [], [], [], []
-        bad = 0
-        for event in events:
-            if event is None:
-                bad += 1
-            elif lifecycle := event.task_lifecycle_event:
-                lifecycles.append(lifecycle)
-            elif profile := event.task_profile_events:
-                profiles.append(_profile(profile, event.node_id))
-            elif task := event.task_definition_event:
-                definitions.append(task if task.task_type else _typed(task, "NORMAL_TASK"))
-            elif task := event.actor_task_definition_event:
-                definitions.append(task if task.task_type else _typed(task, "ACTOR_TASK"))
-            else:
-                others.append(event)
-        bad += self.definitions.add(definitions)
-        bad += self.lifecycles.add(lifecycles)
-        bad += self.profiles.add(profiles)
-        return others, bad
-
-    def flush(self) -> None:
-        for lines in (self.definitions, self.lifecycles, self.profiles):
-            lines.flush()
+    def cleaned(self) -> tuple["Batch", dict[str, int]]:
+        """A batch that DuckDB will accept, and the number of bad lines in each object."""
+        batch, bad = Batch(), dict.fromkeys(self._sizes, 0)
+        with open(self.file.path, "rb") as file:
+            for key, size in self._sizes.items():
+                pieces = (
+                    file.read(min(left, _READ_BYTES)) for left in range(size, 0, -_READ_BYTES)
+                )
+                for block in whole_lines(pieces):
+                    lines, count = clean(block)
+                    bad[key] += count
+                    for line in lines:
+                        batch.add(key, line)
+        batch.close()
+        return batch, bad
 
 
-def _typed(task: schema.TaskDefinition, kind: str) -> schema.TaskDefinition:
-    return msgspec.structs.replace(task, task_type=kind)
+def clean(block: bytes) -> tuple[list[bytes], int]:
+    """The good lines in Ray's usual form, and the number of bad ones."""
+    events = decode_lines(block)
+    lines = [line for event in events if event and (line := _usual_form(event))]
+    return lines, len(events) - len(lines)
 
 
-class _Profile(msgspec.Struct, gc=False, omit_defaults=True):
-    task_id: str
-    attempt_number: int
-    component_type: str
-    component_id: str
-    ip: str
-    node_id: str | None
-    # Spans are most of a session and no query looks into them, so they stay one text.
-    spans: list[Any]
-    span_name: str = ""
-    span_traceback: str = ""
-    execute_start_ns: int | None = None
-    execute_end_ns: int | None = None
-    worker_start_ns: int | None = None
-    worker_end_ns: int | None = None
-
-
-def _profile(event: schema.TaskProfile, emitter: bytes) -> _Profile:
-    profile = event.profile_events
-    row = _Profile(
-        event.task_id.hex(),
-        event.attempt_number,
-        profile.component_type,
-        profile.component_id.hex(),
-        profile.node_ip_address,
-        hex_id(emitter),
-        [],
-    )
-    for span in profile.events:
-        name, start, end = span.event_name, span.start_time, span.end_time
-        row.spans.append((end, start, name, span.extra_data))
-        if name == "task:execute":
-            row.execute_start_ns, row.execute_end_ns = start, end
-        elif name.startswith(TASK_SPAN):
-            row.span_name = name.removeprefix(TASK_SPAN)
-            row.worker_start_ns, row.worker_end_ns = start, end
-        if '"traceback"' in span.extra_data and name.startswith("task:"):
-            row.span_traceback = str(json_object(span.extra_data).get("traceback", ""))
-    return row
+def _usual_form(event: Event) -> bytes | None:
+    replace = msgspec.structs.replace
+    try:
+        History().add(event)
+        if task := event.task_lifecycle_event:
+            steps = tuple(
+                replace(step, timestamp=rfc3339(min(parse_time(step.timestamp), LAST_NS)))
+                for step in task.state_transitions
+            )
+            event = replace(event, task_lifecycle_event=replace(task, state_transitions=steps))
+        line = msgspec.json.encode(event) + b"\n"
+    except (ValueError, RecursionError):
+        return None
+    return line if len(line) <= _MAX_LINE_BYTES else None

@@ -2,28 +2,30 @@
 
 import contextlib
 import functools
+import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from typing import Self
 
 import msgspec
 
-from collector.history.index import cache, database, folding
-from collector.history.index.attempt import Attempt, Span
+from collector.history.index import cache, database, schema
+from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
 from collector.history.index.parts import Parts
-from collector.history.index.staging import Lines
+from collector.history.values import BAD_JSON
 
 Key = tuple[str, int]
 
 ORDER = "task_id, attempt_number DESC"
 # A task that submits others has a span for each of them.
 MAX_SPANS = 10_000
-_PAGE_ROWS = 2500
-_SPANS = msgspec.json.Decoder(list[tuple[int, int, str, str]])
+PAGE_ROWS = 2500
+_WITH = re.compile(r"(?:\s|--.*\n)*WITH(?:\s+RECURSIVE)?\b", re.IGNORECASE)
+_SPANS = msgspec.json.Decoder(list[schema.Span], strict=False)
 
 _DEFAULTS = {
-    "func_or_class_name": "coalesce(func_or_class_name, '')",
+    "func_or_class_name": "coalesce(defined_function, '')",
     "language": "coalesce(defined_language, 'PYTHON')",
     "is_detached": "coalesce(defined_detached, false)",
 }
@@ -48,16 +50,7 @@ _PAGES = f"""
     SELECT min(task_id), max(task_id), arg_min(attempt_number, place), count(*) FROM (
         SELECT *, row_number() OVER (ORDER BY {ORDER}) - 1 AS place FROM (
             SELECT task_id, attempt_number FROM attempts WHERE {{where}} {{cut}}))
-    WHERE place >= {{skip}} GROUP BY (place - {{skip}}) // {_PAGE_ROWS} ORDER BY min(place)"""
-
-
-class End(msgspec.Struct):
-    """The death of a "worker", the end of a "job", or a "detached" actor that outlives it."""
-
-    kind: str
-    id: str
-    ns: int | None = None
-    message: str | None = None
+    WHERE place >= {{skip}} GROUP BY (place - {{skip}}) // {{rows}} ORDER BY min(place)"""
 
 
 class Tasks:
@@ -73,12 +66,13 @@ class Tasks:
     @classmethod
     async def open(cls, parts: Parts, ends: Sequence[End]) -> Self:
         def write(connection: Connection) -> cache.File:
-            lines = Lines()
-            for end in ends:
-                lines.add([end])
-            lines.flush()
+            file, longest = cache.File(), 0
+            with open(file.path, "wb") as lines:
+                for end in ends:
+                    longest = max(longest, lines.write(msgspec.json.encode(end) + b"\n"))
             columns = {"kind": "VARCHAR", "id": "VARCHAR", "ns": "BIGINT", "message": "VARCHAR"}
-            return database.write_parquet(connection, f"FROM {folding.read(lines, columns)}")
+            rows = database.json_lines(file, columns, longest)
+            return database.write_parquet(connection, f"FROM {rows}")
 
         return cls(parts, await database.run(write))
 
@@ -93,7 +87,8 @@ class Tasks:
         rows = f"FROM {parquet(part.attempts for part in self._parts.slices)}"
         if self._parts.recent:
             recent = parquet([self._parts.recent.attempts])
-            rows += f" ANTI JOIN {recent} USING (task_id, attempt_number) UNION ALL FROM {recent}"
+            rows += f" older ANTI JOIN {recent} newer USING (task_id, attempt_number)"
+            rows += f" UNION ALL FROM {recent}"
         return _ATTEMPTS.format(
             ended=_columns(_DEFAULTS),
             inferred=_columns(_DEFAULTS | _INFERRED),
@@ -102,11 +97,11 @@ class Tasks:
         )
 
     async def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
-        def work(connection: Connection) -> list[Row]:
-            connection.execute(f"CREATE TEMP VIEW attempts AS {self.relation}")
-            return connection.execute(sql, parameters).fetchall()
-
-        return await database.run(work)
+        # This is quicker to plan than a view.
+        own = _WITH.match(sql)
+        table = f"attempts AS NOT MATERIALIZED ({self.relation})"
+        sql = f"{own[0]} {table}, {sql[own.end() :]}" if own else f"WITH {table} {sql}"
+        return await database.run(lambda connection: connection.execute(sql, parameters).fetchall())
 
     async def select(
         self,
@@ -130,7 +125,7 @@ class Tasks:
         """Any number of attempts, a few at a time: by task id, and the latest attempt first."""
         # Only keys are sorted. The wide rows of a page then come from a short range of one file.
         cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
-        sql = _PAGES.format(where=where, cut=cut, skip=int(skip))
+        sql = _PAGES.format(where=where, cut=cut, skip=int(skip), rows=PAGE_ROWS)
         for first, last, number, count in await self.query(sql, parameters):
             yield await self._within(first, last).select(
                 f"""({where}) AND task_id BETWEEN $first AND $last
@@ -169,7 +164,7 @@ class Tasks:
             for task_id, number, packed, kind, process, ip, node in rows:
                 if key != (task_id, number):
                     key, seen = (task_id, number), set()
-                for span in _SPANS.decode(packed) if key in wanted else ():
+                for span in _unpacked(packed) if key in wanted else ():
                     if (digest := hash((span, kind, process))) not in seen:
                         seen.add(digest)
                         batch.append((key, Span(*span, kind, process, ip, node)))
@@ -177,6 +172,13 @@ class Tasks:
 
     def _within(self, first: str, last: str) -> "Tasks":
         return Tasks(self._parts.within(first, last), self._ends)
+
+
+def _unpacked(text: str) -> list[tuple[int, int, str, str]]:
+    try:
+        return [(s.end_time, s.start_time, s.event_name, s.extra_data) for s in _SPANS.decode(text)]
+    except BAD_JSON:
+        return []
 
 
 def _columns(computed: dict[str, str]) -> str:

@@ -6,21 +6,21 @@ import shutil
 
 import msgspec
 
-from collector.history.index import cache, parts
-from collector.history.index.decoding import Bookmark, decode_object
+from collector.history.index import cache, database, folding, parts
+from collector.history.index.decoding import Bookmark, blocks_of, decode_object
 from collector.history.index.history import History
 from collector.history.index.saved import Folded, Index
-from collector.history.index.staging import Batch, Lines
+from collector.history.index.staging import Batch, clean
 from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry
 
-BATCH_BYTES = 32 * 2**20
+BATCH_BYTES = 96 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
 MAX_PARTS = 64
 
 
 class Update:
-    """Python decodes one batch of events while DuckDB folds the one before.
+    """Python unpacks one batch of events while DuckDB folds the one before.
 
     The old index is not changed, so an update that fails or is cancelled leaves it whole.
     """
@@ -30,7 +30,7 @@ class Update:
         self._history = history
         self._objects = dict(index.objects)
         self._batch = Batch()
-        self._lives = Lines()
+        self._lives: list[bytes] = []
         self._folding: asyncio.Task[None] | None = None
         self._folded: list[parts.Part] = []
         self._merged: list[parts.Part] = []
@@ -40,20 +40,14 @@ class Update:
         old = self._objects.get(entry.key) or Folded(0, 0, Bookmark())
         mark = msgspec.structs.replace(old.mark)
         new = self._objects[entry.key] = Folded(entry.size, entry.modified, mark, old.bad_lines)
-        length = mark.length
         try:
-            for events in decode_object(content, mark):
-                others, bad = self._batch.add(events)
-                for event in others:
-                    try:
-                        self._history.add(event)
-                    except ValueError:
-                        bad += 1
-                    else:
-                        bad += self._lives.add([event])
-                if mark.length > length:
-                    new.bad_lines, length = new.bad_lines + bad, mark.length
-                else:
+            for block in blocks_of(content, mark):
+                if block.endswith(b"\n"):
+                    self._batch.add(entry.key, block)
+                elif block:
+                    # A growing object often ends in half a line, which must not spoil the batch.
+                    lines, bad = clean(block)
+                    self._batch.add(entry.key, b"".join(lines))
                     new.bad_tail += bad
                 if self._batch.size >= BATCH_BYTES:
                     await self._start_folding()
@@ -69,12 +63,13 @@ class Update:
         if self._folding:
             await self._folding
             tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
-        if self._lives.size or not lives:
+        if self._lives or not lives:
             lives = await asyncio.to_thread(_extended, lives, self._lives)
         assert tasks
         return Index(self._objects, tasks, lives)
 
     def cancel(self) -> None:
+        self._batch.close()
         if self._folding:
             self._folding.cancel()
             self._folding.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -86,17 +81,31 @@ class Update:
         self._batch = Batch()
 
     async def _fold(self, batch: Batch) -> None:
-        self._folded.append(await parts.fold(batch))
+        result = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
+        self._folded.append(parts.Part(result.attempts, result.profiles, batch.size))
+        for key, count in result.bad_lines.items():
+            self._objects[key].bad_lines += count
+        if result.others:
+            content = b"".join(result.others)
+            self._lives.append(await asyncio.to_thread(gzip.compress, content, 1))
+            await add_events(self._history, content)
         if len(self._folded) >= MAX_PARTS:
             self._merged += await parts.sliced(self._folded, lambda share: None)
             self._folded = []
 
 
-def _extended(old: cache.File | None, lines: Lines) -> cache.File:
-    lines.flush()
+async def add_events(history: History, content: bytes) -> None:
+    """Adds events that are known to be good, while other requests are served."""
+    for events in decode_object(content):
+        for event in filter(None, events):
+            history.add(event)
+        await asyncio.sleep(0)
+
+
+def _extended(old: cache.File | None, members: list[bytes]) -> cache.File:
     file = cache.File()
     if old:
         shutil.copyfile(old.path, file.path)
-    with open(lines.file.path, "rb") as source, gzip.open(file.path, "ab", 1) as target:
-        shutil.copyfileobj(source, target)
+    with open(file.path, "ab") as writer:
+        writer.writelines(members)
     return file

@@ -7,14 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from collector.history.actors import Actor
 from collector.history.index.tasks import Tasks
 from collector.history.nodes import Node
-from collector.history.values import json_object
+from collector.history.values import LAST_NS, json_object
 
 Amounts = dict[str, float]
 
 _HIDDEN = re.compile(r"(^|\s)(node|accelerator_type):")
 # In a placement group, `CPU` is asked for as `CPU_group_<id>` and `CPU_group_<bundle>_<id>`.
 _IN_GROUP = re.compile(r"(.+?)_group_(\d+_)?[0-9a-f]{36}")
-_LAST_NS = 2**63 - 1
 _RUNNING = """
     SELECT coalesce(node_id, ''), required_resources, count(*) FROM attempts
     WHERE type = 'NORMAL_TASK' AND running_ns <= $at AND (ended_ns IS NULL OR ended_ns > $at)
@@ -24,7 +23,7 @@ _UNITS = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
 async def in_use(tasks: Tasks, actors: Sequence[Actor], at: int | None) -> dict[str, Amounts]:
     """For each node, what its running tasks and living actors had asked for."""
-    moment = _LAST_NS if at is None else min(at, _LAST_NS)
+    moment = LAST_NS if at is None else min(at, LAST_NS)
     used: dict[str, Amounts] = defaultdict(lambda: defaultdict(float))
     for node, resources, count in await tasks.query(_RUNNING, {"at": moment}):
         _add(used[node], ((name, each * count) for name, each in json_object(resources).items()))

@@ -1,0 +1,73 @@
+"""The SQL that combines folded rows into one for each attempt."""
+
+from collector.history.index import cache, database
+from collector.history.index.attempt import STATES, TIME_COLUMNS
+from collector.history.index.database import Connection
+
+# Small row groups let a query for a range of task ids skip most of a file.
+_GROUP_ROWS = 2048
+# What `folding` makes of definitions, of lifecycle events and of spans.
+_NAMES = """
+    defined_type defined_function custom_name defined_language defined_job defined_actor
+    parent_task_id placement_group_id required_resources label_selector fallback_strategy
+    runtime_env call_site defined_detached
+
+    node_id worker_id worker_pid repr_name reported_error
+    stdout_file stderr_file stdout_start stdout_end stderr_start stderr_end
+
+    span_name span_traceback execute_start_ns execute_end_ns worker_start_ns worker_end_ns"""
+_FOLDED = [*_NAMES.split(), *TIME_COLUMNS.values()]
+
+# What follows from the folded columns. A task id is 8 bytes of its own, 12 of its actor's and 4 of
+# its job's, so an attempt whose definition was lost still has a type, an actor and a job.
+_DERIVED = f"""
+    coalesce(defined_type, CASE
+        WHEN task_id LIKE repeat('f', 40) || '%' THEN 'DRIVER_TASK'
+        WHEN task_id LIKE repeat('f', 16) || '%' THEN 'ACTOR_CREATION_TASK'
+        WHEN task_id[17:40] = repeat('f', 24) THEN 'NORMAL_TASK'
+        ELSE 'ACTOR_TASK' END) AS type,
+    -- Export files have a custom name only in the span.
+    coalesce(custom_name, span_name, defined_function, '') AS given_name,
+    if(type = 'ACTOR_TASK' AND repr_name IS NOT NULL
+            AND given_name = coalesce(defined_function, ''),
+        repr_name || '.' || split_part(given_name, '.', -1), given_name) AS name,
+    coalesce(defined_job, right(task_id, 8)) AS job_id,
+    if(type IN ('ACTOR_TASK', 'ACTOR_CREATION_TASK'),
+        coalesce(defined_actor, if(trim(task_id[17:], 'f') = '', NULL, task_id[17:])),
+        NULL) AS actor_id,
+    CASE {" ".join(f"WHEN {TIME_COLUMNS[s]} IS NOT NULL THEN '{s}'" for s in reversed(STATES))}
+        ELSE 'NIL' END AS reported_state,
+    -- Only a task's owner reports its end, and a driver started without Ray's flags sends nothing.
+    CASE WHEN reported_state IN ('FAILED', 'FINISHED') THEN 'owner'
+        WHEN defined_type IS NULL AND worker_end_ns IS NOT NULL THEN 'span' END AS end_source,
+    if(end_source = 'span', worker_end_ns, coalesce(failed_ns, finished_ns)) AS ended_ns,
+    if(end_source = 'span', if(span_traceback IS NULL, 'FINISHED', 'FAILED'),
+        reported_state) AS state,
+    if(state = 'FAILED', if(end_source = 'span', 'TASK_EXECUTION_EXCEPTION',
+        split_part(reported_error, ' ', 1)), NULL) AS error_type,
+    if(state = 'FAILED', if(end_source = 'span', span_traceback,
+        reported_error[strpos(reported_error, ' ') + 1:]), NULL) AS error_message,
+    -- Ray lists neither threads, which have only spans, nor a restarted actor's `__init__`.
+    defined_type IS NOT NULL OR (reported_state != 'NIL' AND type != 'ACTOR_CREATION_TASK')
+        AS is_listed
+"""
+
+
+def merge_attempts(connection: Connection, sources: list[str]) -> cache.File:
+    """`sources` are FROM clauses. Their rows may be the result of an earlier merge."""
+    columns = ", ".join(["task_id", "attempt_number", *_FOLDED])
+    rows = " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
+    maxima = ", ".join(f"max({column}) AS {column}" for column in _FOLDED)
+    grouped = f"SELECT task_id, attempt_number, {maxima} FROM ({rows}) GROUP BY ALL"
+    derived = f"SELECT *, {_DERIVED} FROM ({grouped})"
+    return write_sorted(
+        connection, f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
+    )
+
+
+def merge_profiles(connection: Connection, source: str) -> cache.File:
+    return write_sorted(connection, f"FROM {source}")
+
+
+def write_sorted(connection: Connection, select: str) -> cache.File:
+    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=_GROUP_ROWS)
