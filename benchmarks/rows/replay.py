@@ -6,15 +6,17 @@ import functools
 import http.client
 import json
 import socket
+import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.bucket import Bucket
-from benchmarks.events import Event, Sender, Series, payload, recorded
+from benchmarks.events import Sender, Series
 from benchmarks.node import SESSION
 from benchmarks.process import Process, RunFailed, launch
 from benchmarks.rig import CLUSTER, OURS, Figures, Rig, Side
+from benchmarks.sessions import task_events
 from tests.support.processes import free_port
 
 # The list that the dashboard's job page asks for.
@@ -36,7 +38,11 @@ def first_task_list(rig: Rig) -> Figures:
         _require_free(port)
     command, log = [*rig.side.server, *options], rig.folder / f"server-{time.time_ns()}.log"
     # The pool is left last, since only the server's end frees a request that hangs.
-    with ThreadPoolExecutor() as pool, launch(command, rig.s3.env(bucket.name), log) as process:
+    with (
+        ThreadPoolExecutor() as pool,
+        tempfile.TemporaryDirectory() as cache,
+        launch(command, rig.s3.env(bucket.name) | {"XDG_CACHE_HOME": cache}, log) as process,
+    ):
         process.wait_for_port(port)
         answer = pool.submit(_ask, process, rig.side, f"http://127.0.0.1:{port}")
         process.wait_for(answer.done, "the task list", 3600)
@@ -81,12 +87,8 @@ def _ask(process: Process, side: Side, address: str) -> bytes:
 @functools.cache
 def _stored_session(rig: Rig, tasks: int) -> Bucket:
     """Our collector stores the session once, and both servers read the same objects."""
-    task = next(p["taskId"] for p in map(payload, recorded()) if p.get("taskName") == "square_0")
-
-    def is_of_the_task(event: Event) -> bool:
-        return bool(payload(event).get("taskId") == task)
-
-    series, bucket = Series(is_of_the_task), Bucket(rig.s3)
+    events = task_events()
+    series, bucket = Series(lambda event: event in events), Bucket(rig.s3)
     with rig.pod(bucket=bucket) as pod, Sender(pod.port, series) as sender:
         if not sender.send(tasks * series.events_per_round, 1000):
             raise pod.process.failure("the session could not be stored")
