@@ -40,8 +40,9 @@ class _Day:
         self._rig, self._bucket, self._client = rig, Bucket(rig.s3), rig.s3.client()
         self._chance, self._scrapes = random.Random(0), 0
         recorded = json.loads((_DASHBOARD / "index.json").read_text())
-        answer = (_DASHBOARD / recorded[_DATASETS]).read_bytes()
-        [dataset] = json.loads(answer)["datasets"]
+        [dataset] = json.loads((_DASHBOARD / recorded[_DATASETS]).read_bytes())["datasets"]
+        # The page reads the metrics of its datasets' time, and this one runs all day.
+        answer = json.dumps({"datasets": [dataset | {"end_time": None}]}).encode()
         self._scrape = json.loads(line(0, _with_data_gauges(dataset), scrape_line.DEFAULT_MATCH))
         self._first = [stored["values"] for stored in self._scrape["families"]]
         self.series = len(self.nodes) * sum(map(len, self._first))

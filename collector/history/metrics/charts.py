@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from collector.history.metrics import folding, rllib
 from collector.history.metrics.reading import Metrics
 from collector.history.metrics.scope import Scope
-from collector.history.metrics.series import Curve, Labels, summed
+from collector.history.metrics.series import Curve, Labels, rate, summed
 from collector.history.session import Session
 
 
@@ -138,7 +138,7 @@ def _curves(metrics: Metrics, measure: Measure) -> Iterator[tuple[str, Labels, C
     for node, members in itertools.groupby(chosen, lambda one: one.node):
         groups: dict[tuple[str, ...], list[Curve]] = defaultdict(list)
         for one in members:
-            curve = _rate(one.curve()) if one.is_cumulative else one.curve()
+            curve = rate(one.curve()) if one.is_cumulative else one.curve()
             if curve.times:
                 groups[tuple(one.labels.get(key, "") for key in measure.by)].append(curve)
         for key, curves in groups.items():
@@ -146,12 +146,6 @@ def _curves(metrics: Metrics, measure: Measure) -> Iterator[tuple[str, Labels, C
             if (factor := measure.scale / (len(curves) if measure.mean else 1)) != 1:
                 total = Curve(total.times, [value * factor for value in total.values])
             yield node, dict(zip(measure.by, key, strict=True)), total, scrapes[node].interval_ms
-
-
-def _rate(curve: Curve) -> Curve:
-    rises = map(operator.sub, curve.values[1:], curve.values)
-    rates = [1000 * rise / gap for rise, gap in zip(rises, _gaps(curve), strict=True)]
-    return Curve(curve.times[1:], rates)
 
 
 def _edges(metrics: Metrics, points: int) -> list[int]:

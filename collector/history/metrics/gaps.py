@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
 
@@ -40,10 +40,11 @@ async def fill_datasets(session: Session, answer: Any) -> Any:
 
     Anything that is no such answer comes back as it is. Raises `StoreError`.
     """
-    names = {str(dataset.get("dataset")) for dataset in objects_in(dig(answer, "datasets"))}
-    if not names:
+    datasets = objects_in(dig(answer, "datasets"))
+    if not datasets:
         return answer
-    totals = await folding.read(session, lambda metrics: _data_totals(metrics, names))
+    names = {str(dataset.get("dataset")) for dataset in datasets}
+    totals = await folding.read(session, lambda found: _data_totals(found, names), _span(datasets))
     answer = copy.deepcopy(answer)
     for dataset in objects_in(dig(answer, "datasets")):
         name, operators = str(dataset.get("dataset")), objects_in(dig(dataset, "operators"))
@@ -70,6 +71,17 @@ async def node_usage(session: Session, at: datetime) -> dict[str, Json]:
 async def last_usage(session: Session, nodes: Collection[str]) -> dict[str, Json]:
     """The same from each node's last scrape, whenever that was."""
     return await folding.read(session, _usage, Scope(nodes=nodes), newest=True)
+
+
+def _span(datasets: list[Json]) -> Scope:
+    """The time in which they ran, so that a short job of a long session folds little."""
+
+    def bound(key: str, pick: Callable[[list[float]], float], margin_ms: int) -> int | None:
+        seconds: list[Any] = [dataset.get(key) for dataset in datasets]
+        is_known = all(isinstance(each, int | float) and 0 < each < 2**33 for each in seconds)
+        return round(1000 * pick(seconds)) + margin_ms if is_known else None
+
+    return Scope(bound("start_time", min, -_LOOKBACK_MS), bound("end_time", max, _LOOKBACK_MS))
 
 
 def _usage(metrics: Metrics, at_ms: int | None = None) -> dict[str, Json]:

@@ -1,8 +1,6 @@
 """Pictures of series and of the RLlib view. Needs the extra `plot`."""
 
 import io
-import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -14,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from collector.history.metrics import display, rllib, rllib_report
-from collector.history.metrics.series import Curve, Series
+from collector.history.metrics.series import Curve, Series, rate
 from collector.history.metrics.titles import Titles
 
 MAX_PANELS = 24
@@ -120,21 +118,9 @@ def _shares(axes: Axes, run: rllib.Run, steps: Sequence[rllib.Step]) -> None:
 
 
 def _rate(curve: Curve) -> Curve:
-    """A counter's increase per second, averaged over enough scrapes to give a smooth line."""
-    if len(curve.times) < 2:
-        return Curve([], [])
-    # Workers report on their own schedule, so a busy counter can be equal in two or three scrapes.
-    # Only a longer stretch without an increase is drawn as a pause.
-    rises = [i for i in range(1, len(curve.times)) if curve.values[i] != curve.values[i - 1]]
-    pauses = [after - 1 for before, after in itertools.pairwise(rises) if after - before > 3]
-    marks = sorted({0, *rises, *pauses})
-    thinned = marks[:: math.ceil(len(marks) / _RATE_POINTS)]
-    ends = sorted({*thinned, marks[-1], len(curve.times) - 1})
-    rates = [
-        1000 * (curve.values[b] - curve.values[a]) / (curve.times[b] - curve.times[a])
-        for a, b in itertools.pairwise(ends)
-    ]
-    return Curve([curve.times[end] for end in ends], rates[:1] + rates)
+    """Drawn as steps, the first of which needs a point at its start."""
+    rates = list(rate(curve, _RATE_POINTS).values)
+    return Curve(curve.times if rates else [], rates[:1] + rates)
 
 
 def _draw(

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 from array import array
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +15,7 @@ from collector.history.metrics.assembly import SCRAPES, SKIPPED, VALUES
 from collector.history.metrics.scope import Scope
 from collector.history.metrics.series import Labels, Series, Times, Values, in_time_order
 
-# DuckDB sorts this many samples at a time, which is about 25 MB of text.
+# This many samples are held at a time, which is about 25 MB of text.
 _BATCH_SAMPLES = 1_000_000
 _FETCHED_ROWS = 256
 _TIMES = msgspec.json.Decoder(list[int])
@@ -32,16 +32,21 @@ _LABEL_KEYS = """
     SELECT DISTINCT unnest(json_keys(labels))
     FROM (SELECT DISTINCT labels FROM {rows} WHERE {scope} AND name IN $names) ORDER BY ALL
 """
-_SIZES = """
-    SELECT family, node, sum(samples) FROM {rows} WHERE {scope} AND name IN $names
+# A row's labels and help take about as much memory as 40 samples.
+_FAMILY_SIZES = """
+    SELECT family, node, sum(samples + 40) FROM {rows} WHERE {scope} AND name IN $names
     GROUP BY ALL ORDER BY ALL
 """
-# The condition on `family` alone is the one that lets DuckDB skip most of each file.
+_SERIES_SIZES = """
+    SELECT name, labels, sum(samples + 40) FROM {rows}
+    WHERE {scope} AND name IN $names AND family = $family AND node = $node GROUP BY ALL
+"""
+# The condition on `family` alone is the one that lets DuckDB skip most of each file. The rows are
+# sorted in Python, because DuckDB needs several times their size to sort long texts.
 _BATCH = """
-    SELECT family, node, name, labels, type, times, "values" FROM {rows}
+    SELECT family, node, name, labels, first_ms, type, times, "values" FROM {rows}
     WHERE {scope} AND name IN $names AND family BETWEEN $first_family AND $last_family
-        AND (family, node) BETWEEN ($first_family, $first_node) AND ($last_family, $last_node)
-    ORDER BY family, node, name, labels, first_ms
+        AND [family, node, name, labels] BETWEEN $first AND $last
 """
 _SKIPPED = "SELECT help, sum(samples) FROM {rows} WHERE family = $name GROUP BY ALL ORDER BY ALL"
 
@@ -63,6 +68,14 @@ class Scrapes(NamedTuple):
     first_ms: int
     last_ms: int
     interval_ms: int  # the median; 0 for a single scrape
+
+
+class _Span(NamedTuple):
+    """The series from one key to another, where a key is a family, node, name and labels."""
+
+    first: list[str]
+    last: list[str]
+    size: int
 
 
 class Metrics:
@@ -107,14 +120,10 @@ class Metrics:
         self, names: Collection[str], keep: Callable[[Labels], bool] = lambda _: True
     ) -> Iterator[Series]:
         """In order of family, node, name and labels."""
-        for first, last in _batches(list(self._scoped(_SIZES, names=list(names)))):
-            rows = self._scoped(
-                _BATCH,
-                names=list(names),
-                first_family=first[0],
-                first_node=first[1],
-                last_family=last[0],
-                last_node=last[1],
+        for first, last in _batches(self._spans(list(names))):
+            families = {"first_family": first[0], "last_family": last[0]}
+            rows = sorted(
+                self._scoped(_BATCH, names=list(names), first=first, last=last, **families)
             )
             known_texts, times = [""], array("q")
             for (family, node, name, text), group in itertools.groupby(rows, lambda row: row[:4]):
@@ -131,6 +140,18 @@ class Metrics:
                 samples = self._clipped(*(samples if is_rising else in_time_order(*samples)))
                 if samples[0]:
                     yield Series(family, kinds[0], name, labels, node, *samples)
+            del rows  # or two batches would be held at once
+
+    def _spans(self, names: list[str]) -> Iterator[_Span]:
+        """One for each family on each node, or for each of its series if that is too large."""
+        for family, node, size in list(self._scoped(_FAMILY_SIZES, names=names)):
+            if size <= _BATCH_SAMPLES:
+                # Every metric's name sorts before a tilde.
+                yield _Span([family, node], [family, node, "~"], size)
+                continue
+            sizes = self._scoped(_SERIES_SIZES, names=names, family=family, node=node)
+            for name, labels, own in sorted(sizes):
+                yield _Span([family, node, name, labels], [family, node, name, labels], own)
 
     def _clipped(self, times: Times, values: Values) -> tuple[Times, Values]:
         if times[0] < self._start or times[-1] > self._end:
@@ -152,13 +173,16 @@ class Metrics:
                 yield from rows
 
 
-def _batches(sizes: list[tuple[Any, ...]]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-    """The first and last (family, node) of each batch."""
-    totals = itertools.accumulate(size for _, _, size in sizes)
-    numbered = zip(totals, sizes, strict=True)
-    for _, group in itertools.groupby(numbered, lambda each: each[0] // _BATCH_SAMPLES):
-        members = [member for _, member in group]
-        yield members[0], members[-1]
+def _batches(spans: Iterable[_Span]) -> Iterator[tuple[list[str], list[str]]]:
+    """Joins neighbouring spans for as long as they fit, and gives their first and last keys."""
+    batch = None
+    for span in spans:
+        if batch and batch.size + span.size > _BATCH_SAMPLES:
+            yield batch.first, batch.last
+            batch = None
+        batch = _Span(batch.first, span.last, batch.size + span.size) if batch else span
+    if batch:
+        yield batch.first, batch.last
 
 
 def _joined(arrays: Sequence[str]) -> str:

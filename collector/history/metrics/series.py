@@ -72,6 +72,23 @@ def in_time_order(times: Times, values: Values) -> tuple[list[int], list[float]]
     return ordered, [unique[time] for time in ordered]
 
 
+def rate(curve: Curve, steps: int | None = None) -> Curve:
+    """A counter's increase per second up to each scrape, smoothed to about `steps` levels."""
+    times, values = curve.times, curve.values
+    if len(times) < 2:
+        return Curve([], [])
+    # Workers report on their own schedule, so a busy counter can be equal in two or three scrapes.
+    # Its increase is spread over those, and only a longer stretch without one is a pause.
+    rises = list(itertools.compress(itertools.count(1), map(operator.ne, values, values[1:])))
+    pauses = [after - 1 for before, after in itertools.pairwise([0, *rises]) if after - before > 3]
+    marks = sorted({0, *rises, *pauses})
+    thinned = marks[:: math.ceil(len(marks) / steps)] if steps else marks
+    rates: list[float] = []
+    for a, b in itertools.pairwise(sorted({*thinned, marks[-1], len(times) - 1})):
+        rates += [1000 * (values[b] - values[a]) / (times[b] - times[a])] * (b - a)
+    return Curve(times[1:], rates)
+
+
 def summed(curves: Iterable[Curve]) -> Curve:
     """The sum at each scrape. The curves must be of one node, so that their times agree."""
     # Most curves have the very same times, and adding those as whole lists is much quicker.

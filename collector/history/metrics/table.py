@@ -15,7 +15,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.:-=+*#"
 _WIDTH = 24
 _HEADINGS = ("LAST", "MIN", "MAX", "OVER TIME")
-_FIGURE_WIDTH = 7
+_FIGURE_WIDTH = 9  # as in 5.036e-05
 
 
 def lines(metrics: Metrics, chosen: Sequence[Metric], *, ascii_only: bool) -> Iterator[str]:

@@ -28,7 +28,7 @@ _PYTHON_ROWS = {
 _TASKS = Path(__file__).with_name("tasks.sql").read_text()
 _METRICS = """
     SELECT session, node AS node_id, name AS metric, type, labels,
-        timezone('UTC', make_timestamp_ms(time_ms)) AS time, value
+        make_timestamptz(time_ms * 1000) AS time, value
     FROM (
         SELECT *, unnest(times::BIGINT[]) AS time_ms, unnest("values"::DOUBLE[]) AS value
         FROM (

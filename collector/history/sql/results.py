@@ -58,9 +58,9 @@ def json_array(columns: Sequence[str], rows: Rows) -> Iterator[str]:
 
 def _plain(value: Any) -> Any:
     """The value as something that JSON has."""
+    if value is None or isinstance(value, (str, int)):
+        return value
     match value:
-        case None | str() | int():
-            return value
         case float() | Decimal():
             return float(value) if math.isfinite(value) else spell(float(value))
         case datetime():
@@ -79,8 +79,8 @@ def _plain(value: Any) -> Any:
     return str(value)
 
 
-def _csv_cell(value: Any) -> str | float | None:
-    if isinstance(value, float):
+def _csv_cell(value: Any) -> Any:
+    if value is None or type(value) in (str, int, float):
         return value
     plain = _plain(value)
     return json.dumps(plain) if isinstance(plain, bool | dict | list) else plain

@@ -5,9 +5,9 @@ SELECT
     job_id, task_id, attempt_number, type, state, error_type,
     nullif(name, '') AS name,
     nullif(func_or_class_name, '') AS func_or_class_name,
-    timezone('UTC', make_timestamp(submitted_ns // 1000)) AS submitted_at,
-    timezone('UTC', make_timestamp(started_ns // 1000)) AS started_at,
-    timezone('UTC', make_timestamp(ended_ns // 1000)) AS ended_at,
+    make_timestamptz(submitted_ns // 1000) AS submitted_at,
+    make_timestamptz(started_ns // 1000) AS started_at,
+    make_timestamptz(ended_ns // 1000) AS ended_at,
     -- Two nodes' clocks can disagree, so a short phase may come out below zero.
     CASE WHEN wait_ns < 0 THEN 0 ELSE wait_ns / 1e9 END AS wait_seconds,
     CASE WHEN startup_ns < 0 THEN 0 ELSE startup_ns / 1e9 END AS startup_seconds,

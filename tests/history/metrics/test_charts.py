@@ -44,6 +44,13 @@ async def test_counters_are_rates_across_a_reset(tmp_path):
     assert found.values == [3, 2]
 
 
+async def test_a_counter_that_reports_every_other_scrape_has_a_level_rate(tmp_path):
+    counts = [0, 0, 60, 60, 120, 120, 120, 120, 120, 150]
+    write(tmp_path, [family(charts.RLLIB_SAMPLED.metric, "counter", {"": n}) for n in counts])
+    [found] = await charts.lines(session_at(tmp_path), charts.RLLIB_SAMPLED)
+    assert found.values == [1, 1, 1, 1, 0, 0, 0, 0, 1]
+
+
 async def test_gpus_are_averaged_and_their_memory_is_in_bytes(tmp_path):
     each = {'{GpuIndex="0"}': 100, '{GpuIndex="1"}': 50}
     write(

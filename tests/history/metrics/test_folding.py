@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from collector.history import session as sessions
+from collector.history.index import cache
 from collector.history.metrics import folding, objects, reading, selection
 from collector.history.metrics.scope import EVERYTHING, Scope
 from collector.history.session import Session
@@ -87,6 +88,14 @@ async def test_two_readers_at_once_count_nothing_twice(tmp_path):
     assert (await look(restarted(tmp_path)))[0] == [0, 1, 2, 3]
 
 
+async def test_with_no_writable_folder_the_parts_are_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_root", lambda: None)
+    session = restarted(tmp_path)
+    for number in range(4):
+        hour(tmp_path, number, number)
+        assert await look(session) == (list(range(number + 1)), [number])
+
+
 async def test_one_failed_read_does_not_fail_a_fold(tmp_path):
     hour(tmp_path, 0, 7)
     session = restarted(tmp_path)
@@ -95,8 +104,9 @@ async def test_one_failed_read_does_not_fail_a_fold(tmp_path):
     assert await look(session) == ([7], [0])
 
 
-async def test_batches_give_each_series_once_and_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_BATCH_SAMPLES", 5)
+@pytest.mark.parametrize("size", [1, 250])
+async def test_batches_give_each_series_once_and_in_order(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(reading, "_BATCH_SAMPLES", size)
     text = "".join(family(name, "gauge", {'{n="1"}': 1, '{n="2"}': 2}) for name in "abc")
     for node in (HEAD, WORKER):
         write(tmp_path, [text], node)

@@ -52,6 +52,13 @@ async def test_a_dataset_is_not_counted_twice_when_its_reporter_moves(tmp_path):
     assert columns(await fill_datasets(session_at(tmp_path), answer()))[0] == (3, 9)
 
 
+async def test_only_the_time_in_which_the_datasets_ran_is_read(tmp_path):
+    for hour, value in enumerate((50, 3, 70)):
+        write(tmp_path, [data(a=value), data(a=0)], start=START + 3600_000 * hour)
+    ran = answer(start_time=START / 1000 + 3590, end_time=START / 1000 + 3610)
+    assert columns(await fill_datasets(session_at(tmp_path), ran))[0] == (0, 3)
+
+
 async def test_a_session_that_has_grown_is_read_again(tmp_path):
     write(tmp_path, [data(a=1)])
     assert columns(await fill_datasets(session_at(tmp_path), answer()))[0] == (1, 1)
