@@ -14,6 +14,7 @@ from collector.history.export import archive
 from collector.stores.base import Denied
 from collector.stores.local import LocalStore
 from tests.replay.stored import HEAD, Recording
+from tests.support import failures
 from tests.support.events import folder_contents
 
 RECORDING = Recording("push")
@@ -84,6 +85,9 @@ def test_one_job_comes_without_the_others(run, recorded, out, monkeypatch):
     assert jobs(out) == [job for job in jobs(recorded.root) if job["submission_id"] == "job_core"]
     for words in (["timeline", "job_core", "--job", "job_core"], ["grep", ".", "job_core"]):
         assert run(*words, store=out)[:2] == run(*words, store=recorded.root)[:2]
+    # What was cached of the file must not outlive it.
+    assert run("export", "job_data_serve", "-o", out, store=recorded.root)[0] == 0
+    assert [job["submission_id"] for job in jobs(out)] == ["job_data_serve"]
 
 
 def test_members_too_large_for_the_old_zip_format(run, stored, out, monkeypatch):
@@ -137,3 +141,12 @@ def test_mistakes_get_one_line(run, stored, out):
         status, _, err = run(*words, store=store)
         [line] = err.splitlines()
         assert (status, cause in line) == (1, True), line
+
+
+def test_one_job_keeps_what_explains_its_failure(run, tmp_path, out):
+    """These causes are recorded only for the job's supervisor, and by the raylet."""
+    root = failures.unpack("first", tmp_path / "failures")
+    for job in ("driver-on-lost-node", "embed-oom"):
+        assert run("export", job, "-o", out, store=root)[0] == 0
+        whole, alone = (run("why", job, store=store)[1].partition("More:") for store in (root, out))
+        assert (alone[0], alone[1]) == (whole[0], "More:")

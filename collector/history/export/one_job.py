@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from collector.format import layout
-from collector.history import log_owners, log_text
+from collector.history import actors, log_owners, log_text
+from collector.history.actors import Actor
 from collector.history.export.archive import Part
 from collector.history.listing import JobRow
 from collector.history.session import Session
@@ -34,20 +35,34 @@ _NODE_LOG = re.compile(
     r"(raylet|gcs_server|monitor)\.[^/]+|events/event_(GCS|RAYLET|AUTOSCALER)\.log"
 )
 _JOB_LISTS = ("events/event_JOBS.log", "export_events/event_EXPORT_SUBMISSION_JOB.log")
+_SUPERVISOR = "_ray_internal_job_actor_"
 _SEGMENT_START = re.compile(r"-(\d+)\.jsonl")
 
 
 async def parts(session: Session, job: JobRow, entries: Iterable[Entry]) -> list[Part]:
-    own: set[str] = set()
+    logs: set[str] = set()
     async for files in log_owners.select(session, job.name):
-        own |= {file.entry.key for file in files}
-    return list(_Choice(session.keys, job, own).parts(entries))
+        logs |= {file.entry.key for file in files}
+    supervisors = [
+        actor
+        for actor in actors.list_actors(await session.history())
+        if job.submission_id and actor.definition.name == _SUPERVISOR + job.submission_id
+    ]
+    return list(_Choice(session.keys, job, logs, supervisors).parts(entries))
 
 
 class _Choice:
-    def __init__(self, keys: layout.SessionKeys, job: JobRow, logs: set[str]) -> None:
+    def __init__(
+        self, keys: layout.SessionKeys, job: JobRow, logs: set[str], supervisors: list[Actor]
+    ) -> None:
         self._keys, self._job, self._logs = keys, job, logs
         self._id = job.job_id or "no driver"
+        # Ray counts the actor that runs a submitted job's driver as part of the dashboard's job.
+        # Only its records say why a driver never started, or was lost with its node.
+        workers = {life.worker_id.hex() for actor in supervisors for life in actor.incarnations}
+        self._supervisor_ids = {actor.id for actor in supervisors} | workers - {""}
+        self._supervisor_logs = tuple(f"{layout.LOGS}/worker-{worker}-" for worker in workers)
+        self._supervisor_streams = tuple(f"{layout.job_stream(a.job_id)}/" for a in supervisors)
         uris = (*_ABOUT_NODES, endpoints.DATASETS + self._id)
         self._streams = (f"{layout.job_stream(self._id)}/", f"{layout.dataset_stream(self._id)}/")
         self._answers = {keys.answer(uri) for uri in uris}
@@ -60,12 +75,14 @@ class _Choice:
                 yield Part(entry, self._job_list)
             elif folder == layout.NODE_EVENTS:
                 yield Part(entry, _lines(self._is_own_event, zipped=path.endswith(".gz")))
+            elif inside_node.startswith(self._supervisor_streams):
+                yield Part(entry, _lines(self._is_supervisors, zipped=path.endswith(".gz")))
             elif folder == layout.LOGS and path in _JOB_LISTS:
                 yield Part(entry, _lines(self._is_own_record))
             elif (
                 entry.key in self._answers
                 or folder == layout.MANIFEST
-                or inside_node.startswith(self._streams)
+                or inside_node.startswith(self._streams + self._supervisor_logs)
                 or entry.key in self._logs
                 or (folder == layout.LOGS and _NODE_LOG.fullmatch(path))
                 or (folder == layout.METRICS and self._overlaps(entry))
@@ -78,8 +95,19 @@ class _Choice:
             if name.startswith("submissionJob"):
                 return bool(dig(payload, "submissionId") == self._job.submission_id)
             if name == "actorLifecycleEvent":
-                return _hex(dig(payload, "actorId")).endswith(self._id)
+                is_own = _hex(dig(payload, "actorId")).endswith(self._id)
+                return is_own or self._is_supervisors(event)
         return True
+
+    def _is_supervisors(self, event: Json) -> bool:
+        """The id of an actor's task ends with the actor's."""
+        ids = [
+            _hex(payload.get(field))
+            for payload in event.values()
+            if isinstance(payload, dict)
+            for field in ("actorId", "taskId", "workerId")
+        ]
+        return any(each.endswith(tuple(self._supervisor_ids)) for each in ids)
 
     def _is_own_record(self, record: Json) -> bool:
         name = dig(record, "custom_fields", "submission_id") or dig(

@@ -13,6 +13,7 @@ import re
 import stat
 import struct
 import zipfile
+import zlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO
@@ -64,6 +65,10 @@ class ZipStore(ReadOnly):
             self._file.close()
             raise
         self._keys = sorted(self._members)
+        # Readers cache by an object's size and time, and exports of two jobs may agree in both.
+        # Zip times have whole seconds, so the fraction is free to tell one archive from another.
+        contents = ascii([(key, info.CRC) for key, info in self._members.items()])
+        self._fraction = zlib.crc32(contents.encode()) / 2**32
         self._member = functools.lru_cache(_OPEN_MEMBERS)(
             lambda key: Member(self._file.fileno(), self._members[key])
         )
@@ -91,7 +96,7 @@ class ZipStore(ReadOnly):
     async def objects(self, prefix: str) -> AsyncIterator[Entry]:
         for key in self._below(prefix):
             info = self._members[key]
-            yield Entry(key, info.file_size, _modified(info))
+            yield Entry(key, info.file_size, _modified(info) + self._fraction)
 
     async def folders(self, prefix: str) -> AsyncIterator[str]:
         paths = (key.removeprefix(prefix).partition("/") for key in self._below(prefix))
