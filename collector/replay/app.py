@@ -23,7 +23,7 @@ from collector.replay import (
     ui,
 )
 from collector.replay.library import Library
-from collector.replay.routing import LIBRARY, PATH_PREFIX, SESSION, Ambiguous, failure
+from collector.replay.routing import LIBRARY, PATH_PREFIX, SESSION, Ambiguous
 from collector.stores.base import NotFound, Refused, Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def create_app(
 
 def _add_routes(app: web.Application, store: Store, ui_build: Path | None) -> None:
     app[LIBRARY], app[ui.FILES] = Library(Overlay(store)), ui.list_files(ui_build)
-    app.router.add_get("/", pages.index)
+    pages.add_routes(app)
     app.add_routes(list_routes.routes)
     app.router.add_get(SESSION.rstrip("/"), _add_slash)
     for module in (
@@ -91,7 +91,9 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         message = f"{error}; {hint}" if hint else str(error)
         if status == 502:
             log.warning("%s", message)
-        return failure(status, message)
+        return pages.failure(request, status, message)
+    except web.HTTPNotFound:
+        return pages.failure(request, 404, f"there is nothing at {request.path!r}")
 
 
 async def _health(request: web.Request) -> web.Response:

@@ -4,22 +4,27 @@ import asyncio
 
 from aiohttp import web
 
-from collector.history import actors, jobs, log_records, metrics, nodes
+from collector.history import actors, jobs, log_records, metrics, nodes, workers
 from collector.history.errors import BadParameter, Unknown
 from collector.history.session import Session
 from collector.history.values import Json, to_datetime
+from collector.replay import parameters
 from collector.replay.routing import SessionRoutes, moment, own_uri, plain, raw_id, wrapped
 from collector.replay.views import cluster_status, node_views, resources
 
 routes = SessionRoutes()
 
+# The list of nodes reads the metrics of at most this many. A node's own page always does.
+_MOST_MEASURED = 100
+
 
 @routes.get("nodes")
 async def node_summary(request: web.Request, session: Session) -> web.Response:
-    view, at = request.query.get("view", ""), moment(request)
+    parameters.only(request, "view", "at")
+    view, at = request.query.get("view", "summary"), moment(request)
     if view.lower() not in ("summary", "hostnamelist"):
         raise BadParameter(f"view must be summary or hostNameList, not {view!r}")
-    found = await _nodes_at(session, at)
+    found = _as_of(await nodes.list_nodes(session), at)
     if view.lower() == "hostnamelist":
         # Ray lists only living nodes. That list would be empty for a dead cluster, so we list all.
         names = {node.hostname or node.name for node in found if at is None or not node.death}
@@ -36,35 +41,53 @@ async def node_summary(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("nodes/{id}")
 async def node_detail(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request, "at")
     at, wanted = moment(request), request.match_info["id"].lower()
-    found = [node for node in await _nodes_at(session, at) if node.id == wanted]
+    named = [node for node in await nodes.list_nodes(session) if node.id == wanted]
+    found = _as_of(named, at)
     if not found:
         raise Unknown(f"the session has no node {wanted!r}{' at that time' if at else ''}")
     [detail] = await _described(session, found, at)
-    hosted = {
+    everyone = actors.list_actors(await session.history(), at)
+    detail["actors"] = {
         actor.id: actor.for_ui(nodes.addresses(found))
-        for actor in actors.list_actors(await session.history(), at)
+        for actor in everyone
         if actor.place.node_id.hex() == wanted
     }
-    return wrapped("Node details fetched.", detail={"workers": []} | detail | {"actors": hosted})
+    ran = await workers.of_node(session, named[0])
+    ran = ran if at is None else [then for worker in ran if (then := worker.at(at))]
+    detail["workers"] = node_views.workers_for_ui(found[0], ran, everyone)
+    return wrapped("Node details fetched.", detail=detail)
 
 
-async def _nodes_at(session: Session, at: int | None) -> list[nodes.Node]:
-    found = await nodes.list_nodes(session)
+def _as_of(found: list[nodes.Node], at: int | None) -> list[nodes.Node]:
     return found if at is None else [then for node in found if (then := node.at(at))]
 
 
 async def _described(session: Session, found: list[nodes.Node], at: int | None) -> list[Json]:
     if at is None:
-        return [node_views.for_ui(node, None, {}) for node in found]
+        last = await _last_usage(session, found)
+        return [node_views.for_ui(node, None, last.get(node.id, {})) for node in found]
     usage = await metrics.node_usage(session, to_datetime(at))
     return [
         node_views.for_ui(node, at, {} if node.death else usage.get(node.id, {})) for node in found
     ]
 
 
+async def _last_usage(session: Session, found: list[nodes.Node]) -> dict[str, Json]:
+    """From the metrics, for nodes whose usage is not in the stored summary, such as dead ones."""
+    lacking = [node for node in found if "cpu" not in node.stored]
+    lacking.sort(key=lambda node: (not node.is_head, not node.is_lost, -node.start))
+    ids = [node.id for node in lacking[:_MOST_MEASURED]]
+    if not ids:
+        return {}
+    name = ids[0] if len(found) == 1 else "all nodes"
+    return await session.part(f"last usage of {name}", lambda: metrics.last_usage(session, ids))
+
+
 @routes.get("logical/actors")
 async def all_actors(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request, "ids")
     addresses = nodes.addresses(await nodes.list_nodes(session))
     found = actors.list_actors(await session.history())
     if "ids" in request.query:
@@ -76,6 +99,7 @@ async def all_actors(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("logical/actors/{id}")
 async def one_actor(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request)
     actor = await find_actor(session, request.match_info["id"])
     addresses = nodes.addresses(await nodes.list_nodes(session))
     return wrapped("Actor details fetched.", detail=actor.for_ui(addresses))
@@ -90,34 +114,49 @@ async def find_actor(session: Session, text: str) -> actors.Actor:
 
 @routes.get("api/jobs/", "api/jobs")
 async def all_jobs(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request)
     return plain((await jobs.list_jobs(session))[::-1])
 
 
 @routes.get("api/jobs/{id}")
 async def one_job(request: web.Request, session: Session) -> web.Response:
+    parameters.only(request)
     return plain(await jobs.find_job(session, request.match_info["id"]))
 
 
 @routes.get("events")
 async def events(request: web.Request, session: Session) -> web.Response:
-    grouped, job = (
-        log_records.by_job(await log_records.cluster_events(session)),
-        request.query.get("job_id"),
-    )
-    if job is None:
+    parameters.only(request, "job_id")
+    grouped = log_records.by_job(await log_records.cluster_events(session))
+    if (job := request.query.get("job_id")) is None:
         return wrapped("All events fetched.", events=grouped)
     if job not in grouped:
-        await jobs.find_job(session, job)
+        job = (await jobs.find_job(session, job))["job_id"] or job
     return wrapped("Job events fetched.", jobId=job, events=grouped.get(job, []))
 
 
 @routes.get("api/cluster_status")
 async def status(request: web.Request, session: Session) -> web.Response:
-    if stored := await session.answer(own_uri(request)):
-        return plain(stored)
-    if request.query.get("format") == "1":
-        report = await cluster_status.last_report(session, await nodes.list_nodes(session))
-        return wrapped("Got formatted cluster status.", clusterStatus=report)
-    return wrapped(
-        "Got cluster status.", autoscalingStatus=None, autoscalingError=None, clusterStatus=None
-    )
+    """`at`, or the end of the job `job_id`, chooses the report. Without them it is the last."""
+    parameters.only(request, "format", "at", "job_id")
+    at, job = moment(request), request.query.get("job_id")
+    if at is not None and job is not None:
+        raise BadParameter("give at or job_id, not both")
+    if request.query.get("format") != "1":
+        if at is not None or job is not None:
+            raise BadParameter("at and job_id need format=1: only the reports' text has a history")
+        if stored := await session.answer(own_uri(request)):
+            return plain(stored)
+        return wrapped(
+            "Got cluster status.", autoscalingStatus=None, autoscalingError=None, clusterStatus=None
+        )
+    known = await nodes.list_nodes(session)
+    if job is not None:
+        at = ((await jobs.find_job(session, job))["end_time"] or 0) * 10**6 or None
+
+    async def load() -> str:
+        return await cluster_status.report(session, known, at)
+
+    # The UI asks every few seconds. A time from the request must not name a cached part.
+    text = await (load() if "at" in request.query else session.part(f"status at {at}", load))
+    return wrapped("Got formatted cluster status.", clusterStatus=text)

@@ -100,8 +100,7 @@ async def job_list(request: web.Request, session: Session) -> web.StreamResponse
 
 @routes.get("api/v0/workers")
 async def worker_list(request: web.Request, session: Session) -> web.StreamResponse:
-    addresses = nodes.addresses(await nodes.list_nodes(session))
-    rows = workers.list_workers(await session.history(), addresses)
+    rows = workers.list_workers(await session.history(), await nodes.list_nodes(session))
     return await _list(request, session, workers.WORKERS, rows)
 
 

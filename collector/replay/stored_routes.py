@@ -5,12 +5,16 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from collector.history import catalog, metrics
+from collector.history import ending, metrics, nodes
+from collector.history.datasets import datasets_answer
 from collector.history.errors import Unknown
+from collector.history.metrics.folding import progress as metrics_progress
 from collector.history.session import Session
+from collector.history.tables import truth
 from collector.history.values import BAD_JSON, Json, dig
 from collector.rayio import endpoints
-from collector.replay.routing import SessionRoutes, own_uri, plain
+from collector.replay import parameters
+from collector.replay.routing import SessionRoutes, address, own_uri, plain
 
 routes = SessionRoutes()
 # This matches every path, so it must be added after all other routes.
@@ -54,6 +58,9 @@ async def fixed(request: web.Request, session: Session) -> web.Response:
 
 @routes.get(*(uri[1:] for uri in _EMPTY), endpoints.SERVE.strip("/"))
 async def built_in(request: web.Request, session: Session) -> web.Response:
+    if request.query and (stored := await session.answer(own_uri(request))):
+        return plain(stored)
+    parameters.only(request)
     path = own_uri(request).partition("?")[0]
     path = path if path in _EMPTY else endpoints.SERVE
     return plain(await session.answer(path) or _EMPTY[path])
@@ -61,9 +68,9 @@ async def built_in(request: web.Request, session: Session) -> web.Response:
 
 @routes.get("api/data/datasets/{job}")
 async def datasets(request: web.Request, session: Session) -> web.Response:
-    stored = await session.answer(endpoints.DATASETS + request.match_info["job"])
-    filled = await metrics.fill_datasets(session, stored)
-    return plain(filled or {"datasets": []})
+    parameters.only(request)
+    stored = await datasets_answer(session, request.match_info["job"].lower())
+    return plain(await metrics.fill_datasets(session, stored))
 
 
 @routes.get("api/version")
@@ -85,26 +92,44 @@ async def version(request: web.Request, session: Session) -> web.Response:
 @routes.get("api/replay/status")
 async def replay_status(request: web.Request, session: Session) -> web.Response:
     """How the session ended, and what could not be read of it."""
-    if request.query.get("wait") != "0":
-        await session.history()
+    parameters.only(request, "wait")
+    # The banner polls with wait=0, and neither waits for the events nor retries failed reads.
+    session.start_loading()
+    is_ready = not session.is_loading and session.loader.is_intact
+    wait = truth("wait", request.query.get("wait", "1"))
+    known = await nodes.list_nodes(session) if wait or is_ready else []
+    await session.check_journal()
     summary, problems, progress = await session.summary(), session.problems, session.loader.progress
+    account, folding = ending.account(summary, known), metrics_progress(session)
     losses = [
         {"node_id": node} | msgspec.to_builtins(loss)
         for node, manifest in summary.manifests.items()
         for loss in manifest.losses
     ]
     return plain(
-        summary.as_json(catalog.owned_address(session.keys))
+        summary.as_json(await address(request, session))
+        | await ui_facts(session)
         | {
-            "message": f"{summary.sentence} {problems.sentence}".strip(),
+            "message": " ".join([*account.sentences, problems.sentence]).strip(),
+            "severity": account.severity,
+            "nodes_without_collector": account.uncollected,
             "node_endings": {node: summary.node_ending(node) for node in summary.nodes},
-            "loading_percent": progress.percent if progress else None,
+            "loading_percent": progress.percent if progress else 0 if session.is_loading else None,
+            "metrics_loading_percent": folding.percent if folding else None,
             "bad_lines": problems.bad_lines,
             "broken_objects": problems.broken_objects,
             "problems": problems.found,
             "losses": losses,
         }
     )
+
+
+async def ui_facts(session: Session) -> Json:
+    """What our patches to Ray's UI need to know."""
+    return {
+        "stopped_at": (await session.summary()).stopped_at,
+        "serve_stored": await session.answer(endpoints.SERVE) is not None,
+    }
 
 
 @fallback.get("{path:.+}")

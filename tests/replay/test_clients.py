@@ -2,18 +2,14 @@
 
 import json
 import os
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from tests.replay import stored as made
 from tests.replay.serving import replay_server
 from tests.replay.stored import HEAD, Recording, Stored
-from tests.support.processes import missing
 from tests.support.ray_cluster import RAY_BIN
 
 RECORDING = Recording("push")
@@ -21,7 +17,6 @@ NODE = RECORDING.node
 TASK = "e082c90ab8422b00ffffffffffffffffffffffff02000000"
 ACTOR = "750791d337cc93bbe20181b102000000"
 HOSTILE = "<img src=x onerror=alert(1)>"
-PATIENCE_MS = 20_000
 
 # A page, and what it must come to show. What follows `>` is clicked first.
 PAGES = {
@@ -82,48 +77,8 @@ def test_rays_command_line(urls):
     assert jobs.count("SUCCEEDED") == 2
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or missing("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Checks a page. TEST_SCREENSHOTS names a folder for its picture."""
-    page, trouble = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("dialog", lambda dialog: trouble.append("a dialog") or dialog.dismiss())
-    # React logs the errors that it catches. The UI learns from a 404 that a feature is off.
-    page.on(
-        "console", lambda m: m.type == "error" and "404" not in m.text and trouble.append(m.text)
-    )
-    page.on(
-        "response",
-        lambda r: r.status >= 400 and "platform_events" not in r.url and trouble.append(r.url),
-    )
-
-    def visit(url, texts):
-        page.goto(url)
-        for text in texts:
-            found = page.get_by_text(text.removeprefix(">")).filter(visible=True).first
-            if text.startswith(">"):
-                found.click()
-            else:
-                expect(found).to_be_visible(timeout=PATIENCE_MS)
-        if folder := os.environ.get("TEST_SCREENSHOTS"):
-            number = len(list(Path(folder).glob("*.png")))
-            page.screenshot(path=f"{folder}/{number:02}.png", full_page=True)
-        assert trouble == []
-
-    yield visit
-    page.close()
-
-
 def test_the_ui_shows_a_dead_session(urls, visit):
-    visit(urls[0].rsplit("/", 4)[0], [f">{RECORDING.session}", "This session ended uncleanly"])
+    visit(urls[0].rsplit("/", 4)[0], [RECORDING.session, ">Dashboard", "ended uncleanly"])
     for route, texts in PAGES.items():
         visit(f"{urls[0]}#/{route}", texts)
     visit(urls[0], [">Details", "killed", "api/replay/status"])
@@ -133,7 +88,7 @@ def test_the_ui_with_hostile_names_and_no_answers(urls, visit):
     for route, texts in {
         "overview": ["python a.py", f"node_{HEAD}"],
         "jobs/02000000": [">Task Table", HOSTILE],
-        "serve": ["Serve not started"],
+        "serve": ["no answer from Serve was stored"],
         "cluster": ["pod-aa"],
         f"cluster/nodes/{HEAD}": ["Hostname"],
         "actors": [HOSTILE],

@@ -1,11 +1,13 @@
 """Nodes, now and at a time."""
 
+from datetime import timedelta
+
 import pytest
 
 from collector.rayio import endpoints
 from collector.rayio.events import records
 from tests.replay import stored as made
-from tests.replay.serving import viewing
+from tests.replay.serving import WatchedStore, viewing
 from tests.replay.stored import HEAD, START, WORKER, at, b64
 
 RESOURCES = {"CPU": 8, "GPU": 2, "TPU": 4, "my_thing": 0.5, "memory": 2**31}
@@ -145,3 +147,88 @@ async def test_cluster_status_without_an_autoscaler_log(two_nodes):
         report = (await viewer.data("api/cluster_status?format=1"))["clusterStatus"]
     assert f"Active:\n 1 node_{HEAD}\nEnded:\n 1 node_{WORKER}\n" in report
     assert "\n 12.0 CPU\n" in report
+
+
+def autoscaler_log(seconds, hours_ahead=0):
+    """A report every 5 s, of about 1 KiB, that names its own second."""
+    for second in seconds:
+        local = f"{START + timedelta(seconds=second, hours=hours_ahead):%Y-%m-%d %H:%M:%S}"
+        yield (
+            f"{local},1\tINFO autoscaler.py:408 -- {'.' * 900}\n"
+            f"======== Autoscaler status: {local}.1 ========\nNode status\n---\nActive:\n\n"
+            f"Resources\n---\nsecond {second}\n{local},2\tINFO done\n"
+        ).encode()
+
+
+async def test_the_autoscalers_report_of_a_time_is_found_without_reading_its_whole_log(tmp_path):
+    stored = made.Stored(tmp_path, "session_2026-01-10_21-00-00_000000_1")
+    stored.manifest()
+    stored.answer(endpoints.TIMEZONE, {"offset": "+09:00"})
+    stored.events([*made.node(), *made.node(WORKER, 10, ("DEAD", 60, PREEMPTED), ip="10.0.0.2")])
+    stored.events(made.driver(("CREATED", 20), ("FINISHED", 33), job="0a000000"))
+    content = b"".join(autoscaler_log(range(10, 50_000, 5), hours_ahead=9))
+    key, store = stored.log("monitor.log", content), WatchedStore(tmp_path)
+    async with viewing(stored, store) as viewer:
+
+        async def report(query):
+            return (await viewer.data(f"api/cluster_status?format=1{query}"))["clusterStatus"]
+
+        assert (await report(f"&at={at(30_003)}")).endswith("second 30000")
+        assert sum(store.reads[key]) < len(content) / 5
+        assert (await report("")).endswith("second 49995")
+        assert "Lost nodes:\n 10.0.0.2 (bbbbbbbb) at 2026-01-10 12:01:00 UTC" in await report("")
+        of_job = await report("&job_id=0A000000")
+        assert of_job.endswith("Autoscaler's report of 2026-01-10 12:00:30 UTC\nsecond 30")
+        assert "Lost" not in of_job
+        assert "No autoscaler's report is stored" in await report(f"&at={at(5)}")
+        await viewer.get("api/cluster_status?format=1&job_id=0b000000", 404)
+
+
+async def test_parameters_are_honoured_or_refused(two_nodes):
+    two_nodes.events(made.driver(("CREATED", 0), job="0a000000"))
+    two_nodes.answer(endpoints.DATASETS + "0a000000", {"datasets": [{"dataset": "d"}]})
+    async with viewing(two_nodes) as viewer:
+        assert await viewer.json("nodes") == await viewer.json("nodes?view=summary")
+        assert (await viewer.json("api/data/datasets/0A000000"))["datasets"] == [{"dataset": "d"}]
+        assert (await viewer.data("events?job_id=0A000000"))["jobId"] == "0a000000"
+        for route in ("api/cluster_status", "logical/actors", "events", "api/jobs/", "timezone"):
+            assert "at" in (await viewer.json(f"{route}?at={at(5)}", 400))["msg"]
+        await viewer.get(f"api/cluster_status?format=1&at={at(5)}&job_id=0a000000", 400)
+
+
+async def workers(viewer, query=""):
+    found = (await viewer.data(f"nodes/{WORKER}{query}"))["detail"]["workers"]
+    return {worker["pid"]: worker["coreWorkerStats"][0] for worker in found}
+
+
+async def test_workers_end_with_their_node(two_nodes):
+    ids, alive = {"workerId": b64("cc" * 28)}, ("ALIVE", 20, {"startTimeMs": made.ns(20) // 10**6})
+    two_nodes.events(
+        [
+            made.event("workerDefinitionEvent", {**ids, "nodeId": b64(WORKER), "pid": 5}),
+            made.event("workerLifecycleEvent", {**ids, "stateTransitions": made.steps([alive])}),
+        ]
+    )
+    async with viewing(two_nodes) as viewer:
+        assert await workers(viewer, f"?at={at(15)}") == {}
+        assert (await workers(viewer, f"?at={at(30)}"))[5]["state"] == "ALIVE"
+        assert (await workers(viewer))[5]["state"] == "DEAD"
+        [row] = await viewer.rows("api/v0/workers?detail=1")
+    assert (row["is_alive"], row["end_time_ms"]) == (False, made.ns(60) // 10**6)
+    assert row["exit_detail"] == "It ended with its node: Terminated due to preemption: spot"
+
+
+async def test_without_worker_events_workers_come_from_tasks_and_logs(two_nodes):
+    killed = made.task(2, ("RUNNING", 30), ("FAILED", 40), node=WORKER, worker="dd" * 28)
+    error = {"errorType": "OUT_OF_MEMORY", "errorMessage": "too much"}
+    killed[1]["taskLifecycleEvent"] |= {"workerPid": 8, "rayErrorInfo": error}
+    two_nodes.events(killed)
+    two_nodes.log(f"python-core-worker-{'cc' * 28}_7.log", b"", WORKER)
+    two_nodes.log(f"old/python-core-driver-{'ee' * 28}_9.log", b"", WORKER)
+    async with viewing(two_nodes) as viewer:
+        found = await workers(viewer)
+    assert {pid: (w["workerType"], w["exitType"], w["exitDetail"]) for pid, w in found.items()} == {
+        7: ("WORKER", None, "Ray did not report its end."),
+        8: ("WORKER", "NODE_OUT_OF_MEMORY", "too much"),
+        9: ("DRIVER", None, "Ray did not report its end."),
+    }

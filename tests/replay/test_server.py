@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from collector.format import layout
 from collector.history import session
 from collector.rayio import endpoints
-from collector.replay import library, pages
+from collector.replay import library
 from collector.replay.app import create_app
 from collector.stores.base import Denied, NotFound, StoreError
 from collector.stores.local import LocalStore
@@ -30,7 +30,7 @@ BAD = [
     "api/v0/tasks/summarize?summary_by=colour",
     "api/v0/tasks/timeline?job_id=xyz",
     "api/v0/tasks/timeline?download=2",
-    "nodes",
+    "nodes?view=all",
     "nodes?view=summary&at=noon",
     "nodes?view=summary&at=2026-01-10T12:00:00",
     "nodes?view=summary&at=2026-13-10T12:00:00Z",
@@ -151,32 +151,6 @@ async def test_clusters_that_differ_only_by_owner(stored):
             assert f"default/{name}/{NAME}/" in message
             assert f"default/{name}/{NAME}/" in await server.text("")
             assert len(await server.rows(f"default/{name}/{NAME}/api/v0/tasks")) == count
-
-
-async def test_the_first_page_lists_searches_and_escapes(stored, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_SIZE", 1)
-    Stored(stored.root, "session_2027-01-01_00-00-00_000000_1", layout.Cluster("<i>", '"a b#'))
-    async with viewing(stored) as viewer:
-        server = Viewer(viewer.client, "/")
-        first = await server.text("")
-        assert "<i>" not in first
-        assert "&lt;i&gt;" in first
-        link = "%3Ci%3E/%22a%20b%23/session_2027-01-01_00-00-00_000000_1/"
-        assert f'href="./{link}"' in first
-        await server.get(link)
-        assert NAME not in first
-        assert NAME in await server.text("?page=2")
-        assert NAME in await server.text("?q=demo")
-        assert "<script" not in await server.text("?q=%22%3E%3Cscript%3E")
-
-
-async def test_without_ray_the_page_says_how_to_get_its_ui(stored):
-    stored.manifest(state="running")
-    async with viewing(stored) as viewer:
-        page = await (await viewer.client.get(stored.url.rstrip("/"))).text()
-    assert "pip install '.[ui]'" in page
-    assert "ended uncleanly" in page
-    assert "2026-01-10 12:01:40 UTC" in page
 
 
 async def test_a_newer_format_is_explained(stored):

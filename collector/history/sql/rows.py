@@ -87,7 +87,9 @@ async def of_nodes(subject: Subject, session: Session) -> list[Json]:
 
 async def of_workers(subject: Subject, session: Session) -> list[Json]:
     history, known = await session.history(), await nodes.list_nodes(session)
-    found = workers.list_workers(history, nodes.addresses(known))
+    found = workers.list_workers(history, known) or [
+        worker.as_row(node.ip) for node in known for worker in await workers.of_node(session, node)
+    ]
     return [
         row
         | {

@@ -3,9 +3,11 @@
 import msgspec
 
 from collector.common.text import rfc3339
+from collector.history.actors import Actor
 from collector.history.nodes import Node
 from collector.history.tables import row_table
 from collector.history.values import Json
+from collector.history.workers import Worker
 
 NODES = row_table(
     "node_id node_ip is_head_node state state_message node_name resources_total labels"
@@ -17,7 +19,7 @@ _FIXED = ("cpus", "bootTime", "cmdline")
 # The UI's node page crashes if one of these fields is missing.
 _NO_STATS: Json = {
     "loadAvg": [[], []],
-    "networkSpeed": [0, 0],
+    "networkSpeed": [],
     "cmdline": [],
     "gpus": [],
     "npus": [],
@@ -42,6 +44,8 @@ def as_row(node: Node) -> Json:
 
 def for_ui(node: Node, at: int | None, measured: Json) -> Json:
     """`measured` has CPU and memory from the metrics, and wins over the stored summary."""
+    measured = dict(measured)
+    in_store = measured.pop("objectStoreUsedMemory", None)
     stored, taken = node.stored, node.stored.get("now")
     if at is not None and not (isinstance(taken, float) and abs(taken - at / 1e9) < _NEAR_SECONDS):
         stored = {name: stored[name] for name in _FIXED if name in stored}
@@ -53,7 +57,7 @@ def for_ui(node: Node, at: int | None, measured: Json) -> Json:
         | {
             "hostname": node.hostname or stored.get("hostname") or node.name,
             "ip": node.ip,
-            "raylet": _raylet(node, stored.get("raylet", {})),
+            "raylet": _raylet(node, stored.get("raylet", {}), in_store),
             "stateTransitions": [
                 msgspec.to_builtins(step) | {"timestamp": rfc3339(ns)} for ns, step in node.steps
             ],
@@ -61,10 +65,41 @@ def for_ui(node: Node, at: int | None, measured: Json) -> Json:
     )
 
 
-def _raylet(node: Node, stored: Json) -> Json:
-    capacity = int(node.resources.get("object_store_memory", 0))
-    raylet: Json = {"objectStoreUsedMemory": 0, "objectStoreAvailableMemory": capacity}
-    raylet |= {name: value for name, value in stored.items() if name != "deathInfo"}
+def workers_for_ui(node: Node, workers: list[Worker], actors: list[Actor]) -> list[Json]:
+    """Ray's shape has no room for a worker's end, so we add that to `coreWorkerStats`."""
+    hosted = {life.worker_id.hex(): actor for actor in actors for life in actor.incarnations}
+    shown = []
+    for worker in sorted(workers, key=lambda worker: (worker.start.start_time_ms, worker.pid)):
+        actor = hosted.get(worker.id)
+        stats = {
+            "workerId": worker.id,
+            "workerType": worker.type,
+            "actorId": actor.id if actor else "",
+            "nodeId": node.id,
+            "ipAddress": node.ip,
+            "state": "ALIVE" if worker.is_alive else "DEAD",
+            "endTimeMs": worker.end_ms,
+            "exitType": worker.exit_type,
+            "exitDetail": worker.exit_detail,
+        }
+        title = f"ray::{actor.definition.class_name}" if actor else worker.type.capitalize()
+        shown.append(
+            {
+                "pid": worker.pid,
+                "cmdline": [title],
+                "createTime": worker.start.start_time_ms / 1000,
+                "memoryInfo": {},
+                "coreWorkerStats": [stats],
+            }
+        )
+    return shown
+
+
+def _raylet(node: Node, stored: Json, in_store: int | None) -> Json:
+    raylet = {name: value for name, value in stored.items() if name != "deathInfo"}
+    if in_store is not None:
+        free = max(0, int(node.resources.get("object_store_memory", 0)) - in_store)
+        raylet |= {"objectStoreUsedMemory": in_store, "objectStoreAvailableMemory": free}
     if defined := node.definition:
         raylet.setdefault("instanceId", defined.instance_id)
         raylet.setdefault("instanceTypeName", defined.instance_type_name)

@@ -1,0 +1,17 @@
+"""The server's own pages, where a post-mortem starts. Every link in them is relative."""
+
+from aiohttp import web
+
+from collector.replay.pages import assets, figures, home, logs, session_page, shortcuts, waiting
+from collector.replay.pages.rendering import failure
+from collector.replay.pages.session_page import about
+
+__all__ = ["about", "add_routes", "failure"]
+
+
+def add_routes(app: web.Application) -> None:
+    """Call this before adding the other routes, which would take `latest` for a session's name."""
+    app.cleanup_ctx.append(waiting.keep_work)
+    app.router.add_get("/", home.index)
+    for module in (assets, shortcuts, session_page, figures, logs):
+        app.add_routes(module.routes)

@@ -1,0 +1,79 @@
+"""Turns templates into responses. Whatever a template prints is escaped."""
+
+from datetime import datetime
+from typing import Any
+
+import jinja2
+from aiohttp import web
+from markupsafe import Markup
+
+from collector.common.text import byte_size, counted
+from collector.history import listing, log_text
+from collector.history.values import to_datetime
+from collector.replay import routing
+from collector.replay.installed import UI_FILES
+from collector.replay.pages import links
+
+# Plotly styles its charts inline. No script can be inline, or come from elsewhere.
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
+    "style-src 'self' 'unsafe-inline'; img-src 'self'; form-action 'self'; base-uri 'none'",
+    "Cache-Control": "no-store",
+}
+
+
+def _visible(value: object) -> object:
+    """Stored text can hold colour codes, control characters, and bytes that are not UTF-8."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return log_text.safe(value).encode(errors="backslashreplace").decode()
+
+
+def _time(moment: datetime | int | None) -> Markup:
+    """A number is Unix nanoseconds."""
+    if not moment:
+        return Markup("-")
+    moment = to_datetime(moment) if isinstance(moment, int) else moment
+    return Markup(f'<time datetime="{moment.isoformat()}">{moment:%Y-%m-%d %H:%M:%S}</time>')
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=_visible,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["links"] = links
+_TEMPLATES.filters |= {
+    "time": _time,
+    "duration": lambda seconds: "-" if seconds is None else listing.duration(seconds),
+    "counted": counted,
+    "bytes": byte_size,
+}
+
+
+def render(request: web.Request, template: str, **values: Any) -> str:
+    shared = {"root": routing.root(request), "has_ui": bool(request.app[UI_FILES])}
+    return _TEMPLATES.get_template(template).render(shared | values)
+
+
+def page(request: web.Request, template: str, /, code: int = 200, **values: Any) -> web.Response:
+    text = render(request, template, **values)
+    return web.Response(text=text, status=code, content_type="text/html", headers=HEADERS)
+
+
+def is_browser(request: web.Request) -> bool:
+    """Whether a person is navigating. Scripts, and Ray's UI, ask for JSON or for anything."""
+    return "text/html" in request.headers.get("Accept", "")
+
+
+def failure(request: web.Request, status: int, message: str) -> web.Response:
+    """An error as a page with a way back, or in Ray's JSON for a program."""
+    if not is_browser(request):
+        return routing.failure(status, message)
+    named = request.match_info
+    similar = named.get("cluster") or named.get("submission") or ""
+    message = message.removesuffix("; / lists them")
+    return page(request, "error.html", status, status=status, message=message, similar=similar)

@@ -1,0 +1,55 @@
+"""Addresses that stay the same and redirect: a job by its id, and `latest`."""
+
+import contextlib
+from urllib.parse import quote
+
+from aiohttp import web
+
+from collector.history import catalog, resolving
+from collector.history.directory import Directory
+from collector.history.errors import Unknown
+from collector.history.listing import SessionRow
+from collector.replay.pages import links, waiting
+from collector.replay.routing import LIBRARY, root
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/job/{submission}")
+@routes.get("/job/{submission}/")
+async def job(request: web.Request) -> web.Response:
+    directory, name = request.app[LIBRARY].directory, request.match_info["submission"]
+
+    async def find() -> str:
+        try:
+            target = await resolving.resolve_job(directory, name)
+        except catalog.CatalogError as error:
+            raise Unknown(str(error)) from None
+        return links.session(target.address) + links.about(target.job.name if target.job else None)
+
+    found = await waiting.result(request, find, "Looking for the job", lambda: directory.progress)
+    raise web.HTTPFound(root(request) + found)
+
+
+# A namespace can be called `latest` too, so what goes on like a session's address is left alone.
+@routes.get("/latest{rest:(?!/[^/]+/(?:session_|latest))(?:/.*)?}")
+@routes.get("/{namespace}/{cluster}/latest{rest:(?:/.*)?}")
+async def latest(request: web.Request) -> web.Response:
+    directory, named = request.app[LIBRARY].directory, request.match_info
+    cluster = f"{named['namespace']}/{named['cluster']}/" if "cluster" in named else ""
+    row = await _newest(directory, cluster)
+    if row is None:
+        raise Unknown(f"there is no session in {cluster.rstrip('/') or directory.store.location}")
+    target = root(request) + links.session(row.address) + quote(named["rest"][1:], errors="replace")
+    query = request.rel_url.raw_query_string
+    raise web.HTTPFound(f"{target}?{query}" if query else target)
+
+
+async def _newest(directory: Directory, start: str) -> SessionRow | None:
+    """The newest session whose address starts so."""
+    async with contextlib.aclosing(directory.stream(start)) as rows:
+        async for row in rows:
+            spellings = catalog.short_address(row.keys), catalog.owned_address(row.keys)
+            if any(address.startswith(start) for address in spellings):
+                return row
+    return None

@@ -1,0 +1,157 @@
+// What the patches in patches.py call. `h` is always React's jsx(tag, props, key), which escapes.
+window.replay = (() => {
+  // The banner keeps these up to date while a session is still running.
+  const facts = JSON.parse(document.currentScript.dataset.facts);
+  const stoppedAt = () => facts.stopped_at && Date.parse(facts.stopped_at);
+  const utc = (ms) =>
+    Number(ms) ? `${new Date(Number(ms)).toISOString().slice(0, 19).replace("T", " ")} UTC` : "";
+
+  const FINAL = ["SUCCEEDED", "FAILED", "STOPPED", "FINISHED", "DEAD", "LOADING"];
+  const EXITS = {
+    SYSTEM_ERROR: "Crashed or was killed",
+    USER_ERROR: "Error in user code",
+    NODE_OUT_OF_MEMORY: "Killed: out of memory",
+    INTENDED_USER_EXIT: "Exited",
+    INTENDED_SYSTEM_EXIT: "Stopped by Ray",
+  };
+  const RESTARTS = {
+    ACTOR_FAILURE: "It died, and was restarted",
+    NODE_PREEMPTION: "Its node was preempted",
+    LINEAGE_RECONSTRUCTION: "It was restarted to rebuild lost objects",
+  };
+  const exit = (worker) => EXITS[worker?.exitType] || worker?.exitType || worker?.exitDetail || "-";
+
+  const link = (h, href, text, more) =>
+    h("a", { href, children: text, style: { color: "#2b88e0", marginRight: 8 }, ...more }, text);
+  const logLinks = (h, query) =>
+    ["out", "err"].map((suffix) =>
+      link(h, `api/v0/logs/file?${query}&suffix=${suffix}&lines=-1&inline=1`, `std${suffix}`, {
+        target: "_blank",
+      }),
+    );
+  const table = (h, headings, rows) => {
+    const style = (column) => ({
+      textAlign: "left",
+      padding: "6px 16px 6px 0",
+      borderBottom: "1px solid #8884",
+      whiteSpace: headings[column] === "How it ended" ? "normal" : "nowrap",
+    });
+    const cell = (tag) => (children, column) => h(tag, { style: style(column), children }, column);
+    const row = (tag) => (cells, key) => h("tr", { children: cells.map(cell(tag)) }, key);
+    return h("table", {
+      style: { borderCollapse: "collapse", width: "100%", fontSize: 14 },
+      children: [
+        h("thead", { children: row("th")(headings) }, "head"),
+        h("tbody", { children: rows.map(row("td")) }, "body"),
+      ],
+    });
+  };
+  const explained = (h, summary, detail) =>
+    !detail || detail === summary
+      ? summary
+      : h("details", {
+          style: { maxWidth: 560, whiteSpace: "pre-wrap", overflowWrap: "anywhere" },
+          children: [h("summary", { children: summary }, "summary"), detail],
+        });
+
+  return {
+    facts,
+    exit,
+    now: (start) => new Date(stoppedAt() ? Math.max(stoppedAt(), start) : Date.now()),
+
+    chip(props) {
+      const open = ["job", "task", "actor"].includes(props.type) && !FINAL.includes(props.status);
+      if (!stoppedAt() || !open || props.status === "TOTAL") return props;
+      return { ...props, icon: undefined, suffix: [props.suffix, " (cut\u00a0off)"] };
+    },
+    // In place of a spinner. Only a Serve deployment's has a title, and it spins for a failure too.
+    cutOffIcon: (h, title) =>
+      stoppedAt() &&
+      h("span", {
+        style: { color: "#db6d00", fontSize: 12, marginRight: 8, whiteSpace: "nowrap" },
+        children: title ? "not ready" : "cut off",
+      }),
+
+    death(raylet, withReason) {
+      if (raylet?.state !== "DEAD" || !Number(raylet.endTimeMs)) return undefined;
+      const when = `since ${utc(raylet.endTimeMs)}`;
+      if (withReason && raylet.stateMessage) return `${when}. ${raylet.stateMessage}`;
+      return when.replace(/(\d) /g, "$1\u00a0").replaceAll("-", "\u2011");
+    },
+
+    workerTable: (h, workers) =>
+      table(
+        h,
+        ["Pid", "Worker ID", "Ran", "Started", "Ended", "How it ended", "Logs"],
+        workers.map(({ pid, cmdline, createTime, coreWorkerStats: [worker] }) => [
+          pid,
+          h("span", { title: worker.workerId, children: worker.workerId.slice(0, 8) }),
+          worker.actorId ? link(h, `#/actors/${worker.actorId}`, cmdline[0]) : cmdline[0],
+          utc(createTime * 1000) || "unknown",
+          worker.state === "ALIVE" ? "-" : utc(worker.endTimeMs) || "unknown",
+          explained(h, exit(worker), worker.exitDetail),
+          worker.workerType === "DRIVER"
+            ? link(h, `#/logs/?nodeId=${worker.nodeId}&fileName=driver`, "logs")
+            : logLinks(h, `node_id=${worker.nodeId}&pid=${pid}`),
+        ]),
+      ),
+
+    lives: (h, { actorId, lives }) =>
+      lives &&
+      table(
+        h,
+        ["Life", "Node", "Pid", "Started", "Ended", "How it ended", "Logs"],
+        lives.map((life, n) => [
+          n + 1,
+          link(h, `#/cluster/nodes/${life.nodeId}`, life.nodeId.slice(0, 8)),
+          life.pid,
+          utc(life.startTime),
+          utc(life.endTime) || "-",
+          RESTARTS[life.exitDetail] || life.exitDetail,
+          logLinks(h, `actor_id=${actorId}&life=${n + 1}`),
+        ]),
+      ),
+
+    // Ray's UI knows a task by its id alone, so `<task id>.<attempt>` travels in place of that.
+    attemptId: (task) => `${task.task_id}.${task.attempt_number}`,
+    logLabel: (task) => (task.attempt_number ? `Log of retry ${task.attempt_number}` : "Log"),
+    attemptFilter(id) {
+      const filter = (value, n) =>
+        `filter_keys=${n ? "attempt_number" : "task_id"}&filter_predicates=%3D` +
+        `&filter_values=${encodeURIComponent(value)}`;
+      return id.split(".", 2).map(filter).join("&");
+    },
+    attemptQuery(id) {
+      const [task_id, attempt_number = 0] = id.split(".");
+      return new URLSearchParams({ task_id, attempt_number }).toString();
+    },
+
+    rate: (asBytes, value) => (value === undefined ? "unknown" : `${asBytes(value)}/s`),
+    noServe: (raysText) =>
+      facts.serve_stored ? raysText : "Unknown: no answer from Serve was stored for this session.",
+    jobQuery() {
+      const job = location.hash.match(/^#\/jobs\/([^/?]+)/);
+      return job ? `&job_id=${job[1].replaceAll("&", "%26")}` : "";
+    },
+    metricsLink(h) {
+      const job = this.jobQuery().replace("&job_id", "?job");
+      return [
+        "A replay draws its charts from the stored metrics. ",
+        link(h, `about${job}#metrics`, "See CPU, memory and GPU by node"),
+      ];
+    },
+  };
+})();
+
+// The Metrics tab goes straight to our charts. Capturing gets ahead of Ray's router.
+document.addEventListener(
+  "click",
+  (event) => {
+    const tab = event.target.closest?.('a[href="#/metrics"]');
+    if (!tab) return;
+    event.preventDefault();
+    event.stopPropagation();
+    location.href = "about#metrics";
+  },
+  true,
+);

@@ -1,0 +1,80 @@
+"""What replay says of how a session ended: what is known, and no more."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.replay import stored as made
+from tests.replay.serving import viewing
+from tests.replay.stored import HEAD, START, WORKER
+
+OTHERS = ["c1" * 28, "c2" * 28]
+LOST = "DEAD", 44, {"deathInfo": {"reason": "UNEXPECTED_TERMINATION", "reasonMessage": "no beat"}}
+IDLE = "DEAD", 20, {"deathInfo": {"reason": "AUTOSCALER_DRAIN_IDLE"}}
+KILLED = {"state": "running", "last_data_at": START + timedelta(seconds=30)}
+
+
+async def status(stored):
+    async with viewing(stored) as viewer:
+        return await viewer.json("api/replay/status")
+
+
+@pytest.mark.parametrize(
+    ("manifests", "later", "severity", "words"),
+    [
+        ({HEAD: {}, WORKER: {}}, [], "fine", "with nothing lost"),
+        ({HEAD: {}, WORKER: {}}, [IDLE], "fine", "left at 2026-01-10 12:00:20 UTC. Terminated due"),
+        ({HEAD: {"raylet": "alive"}, WORKER: {}}, [], "fine", "outlived the collector on 1 of 2"),
+        ({HEAD: {}, WORKER: {"raylet": "alive"}}, [], "fine", "outlived the collector on 1 of 2"),
+        ({HEAD: {}, WORKER: {"state": "incomplete"}}, [], "warning", "named a loss on 1 of 2"),
+        (
+            {HEAD: {}, WORKER: KILLED},
+            [],
+            "warning",
+            "(bbbbbbbb) went silent at 2026-01-10 12:00:30",
+        ),
+        (
+            {HEAD: {}, WORKER: KILLED},
+            [LOST],
+            "warning",
+            "Node 10.0.0.2 (bbbbbbbb) was lost at 2026-01-10 12:00:44 UTC, and its last data is "
+            "from 12:00:30. Unexpected termination: no beat.",
+        ),
+        ({HEAD: KILLED, WORKER: {}}, [], "error", "ended uncleanly"),
+    ],
+)
+async def test_each_ending_is_told(stored, manifests, later, severity, words):
+    stored.events([*made.node(), *made.node(WORKER, 0, *later, ip="10.0.0.2")])
+    for node, fields in manifests.items():
+        stored.manifest(node, **fields)
+    found = await status(stored)
+    assert words in found["message"]
+    assert found["severity"] == severity
+    assert ("nothing lost" in found["message"]) == (manifests == {HEAD: {}, WORKER: {}})
+    assert ("uncleanly" in found["message"]) == (severity == "error")
+
+
+@pytest.mark.parametrize(
+    ("collected", "severity", "words"),
+    [
+        ([HEAD], "fine", "Only the head was collected: 3 of 4 nodes had no collector."),
+        ([HEAD, WORKER], "warning", "2 of 4 nodes had no collector, so their logs"),
+    ],
+)
+async def test_nodes_without_a_collector_are_counted(stored, collected, severity, words):
+    everyone = [HEAD, WORKER, *OTHERS]
+    stored.events([event for node in everyone for event in made.node(node)])
+    for node in collected:
+        stored.manifest(node)
+    found = await status(stored)
+    assert (found["ending"], found["severity"]) == ("complete", severity)
+    assert words in found["message"]
+    assert "nothing lost" not in found["message"]
+    assert found["nodes_without_collector"] == everyone[len(collected) :]
+
+
+async def test_the_clocks_of_a_running_session_do_not_stop(stored):
+    stored.manifest(state="running", heartbeat_at=datetime.now(UTC))
+    assert (await status(stored))["stopped_at"] is None
+    stored.manifest(state="running")
+    assert (await status(stored))["stopped_at"] == "2026-01-10T12:01:40Z"

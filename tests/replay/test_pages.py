@@ -1,0 +1,211 @@
+"""Our own pages, as their HTML. test_pages_in_browser.py has what needs a browser."""
+
+import asyncio
+import re
+from html import unescape
+
+import pytest
+
+from collector.format import layout
+from collector.rayio import endpoints
+from collector.replay.pages import assets, home, logs, waiting
+from tests.replay import stored as made
+from tests.replay.serving import Viewer, WatchedStore, viewing
+from tests.replay.stored import HEAD, NAME, Stored
+
+BROWSER = {"headers": {"Accept": "text/html,*/*"}}
+LATER = "session_2026-02-20_12-00-00_000000_1"
+
+
+def submit(stored, **statuses):
+    start = layout.session_start(stored.keys.name)
+    stored.manifest(started_at=start, last_data_at=start.replace(minute=5))
+    ms = int(start.timestamp() * 1000)
+    times = {"start_time": ms, "end_time": ms + 9000}
+    stored.answer(
+        endpoints.JOBS,
+        [{"submission_id": name, "status": status, **times} for name, status in statuses.items()],
+    )
+
+
+@pytest.fixture
+def two_sessions(stored):
+    submit(stored, nightly="FAILED", etl="SUCCEEDED")
+    submit(Stored(stored.root, LATER, layout.Cluster("latest", "other")), nightly="SUCCEEDED")
+    return stored
+
+
+def link(page, label):
+    return unescape(re.search(rf'href="([^"#]*)[^>]*>{label}<', page)[1])
+
+
+@pytest.mark.parametrize(
+    ("query", "jobs", "sessions"),
+    [
+        ("", ["nightly", "etl", "nightly"], [LATER, NAME]),
+        ("q=ETL", ["etl"], []),
+        ("q=other", ["nightly"], [LATER]),
+        ("status=failed", ["nightly"], [NAME]),
+        ("status=succeeded", ["nightly", "etl"], []),
+        ("status=complete&q=&since=&until=", [], [LATER, NAME]),
+        ("since=2026-02-20", ["nightly"], [LATER]),
+        ("until=2026-01-10", ["etl", "nightly"], [NAME]),
+        ("until=2026-01-09", [], []),
+        ("view=jobs", ["nightly", "etl", "nightly"], []),
+    ],
+)
+async def test_the_first_page_filters(two_sessions, query, jobs, sessions):
+    async with viewing(two_sessions) as viewer:
+        page = await Viewer(viewer.client, "/").text(f"?{query}")
+    assert re.findall(r'about\?job=(\w+)"', page) == jobs
+    assert re.findall(r"<small>(session_[\w-]+)", page) == sessions
+    assert ("Nothing matches" in page) == (not jobs and not sessions)
+
+
+async def test_links_that_stay_the_same(two_sessions):
+    first, later = two_sessions.url, f"/latest/other/{LATER}/"
+    async with viewing(two_sessions) as viewer:
+        server = Viewer(viewer.client, "/")
+        for uri, target in {
+            "job/etl": f"{first}about?job=etl",
+            "job/nightly/": f"{later}about?job=nightly",
+            "latest": later,
+            "latest/api/v0/tasks?limit=3": f"{later}api/v0/tasks?limit=3",
+            "default/demo/latest/about": f"{first}about",
+            "latest/other/latest": later,
+            f"{later}api/jobs/": f"{later}api/jobs/",
+        }.items():
+            response = await server.get(uri)
+            assert response.url.path_qs == target
+            assert all(each.headers["Location"].startswith(".") for each in response.history)
+        for uri in (
+            "job/etl2",
+            "default/dem/latest/",
+            f"{first}about?job=x",
+            f"{first}about?node=x",
+        ):
+            assert (await server.json(uri, 404))["result"] is False
+
+
+@pytest.mark.parametrize(
+    ("uri", "status", "words"),
+    [
+        ("default/demo/session_gone/", 404, "There is no session 'default/demo/session_gone'"),
+        ("job/%3Cb%3E", 404, "No job has the id '<b>'"),
+        ("no/such", 404, "There is nothing at '/no/such'"),
+        ("?since=soon", 400, "'soon' is not an age"),
+        ("?status=bad", 400, "There is no status 'bad'"),
+    ],
+)
+async def test_a_browser_gets_an_error_as_a_page_with_a_way_back(stored, uri, status, words):
+    async with viewing(stored) as viewer:
+        response = await Viewer(viewer.client, "/").get(uri, status, **BROWSER)
+        page = await response.text()
+    assert words in unescape(page)
+    assert "<b>" not in page
+    back = response.url.join(type(response.url)(link(page, "All sessions and jobs")))
+    assert back.path_qs == "/"
+
+
+async def test_a_slow_first_read_shows_its_progress_and_goes_on(stored, monkeypatch):
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0.02)
+    key, store = stored.events(made.node()), WatchedStore(stored.root)
+    store.faults[key] = [gate := asyncio.Event()]
+    async with viewing(stored, store) as viewer:
+
+        async def reload():
+            response = await viewer.client.get(f"{stored.url}about", **BROWSER)
+            return response.status, await response.text()
+
+        while "events: 0%" not in (answer := await reload())[1]:
+            assert answer[0] == 202
+        gate.set()
+        while (answer := await reload())[0] == 202:
+            pass
+    assert answer[0] == 200
+    assert "10.0.0.1 (aaaaaaaa)" in answer[1]
+
+
+async def test_a_search_is_bounded_and_leads_to_the_line(stored, monkeypatch):
+    lines = [f"line {number} {'x' * 500}\n" for number in range(1, 1001)]
+    lines[699] = "the \x1b[31m<Needle>\x1b[0m\x07 \udcff\n"
+    stored.log("a b#.log", "".join(lines).encode(errors="surrogateescape"))
+    monkeypatch.setattr(logs, "MOST_HITS", 3)
+    async with viewing(stored) as viewer:
+        many = await viewer.text("search?q=line")
+        assert (many.count("<mark>"), "There may be more" in many) == (3, True)
+        found = await viewer.text("search?q=%3Cneedle")
+        assert "the <mark>&lt;Needle</mark>&gt;\\x07" in found
+        assert "There may be more" not in found
+        page = await viewer.text(unescape(re.search(r'href="(log\?[^"#]*)', found)[1]))
+        assert re.search(r'id="here".*>700<.*the &lt;Needle&gt;', page)
+
+        def numbers(page):
+            return [int(number) for number in re.findall(r">line (\d+) x{500}<", page)]
+
+        assert len(numbers(page)) == page.count('class="log-line"') - 1
+        earlier = await viewer.text(link(page, "Earlier lines"))
+        later = await viewer.text(link(page, "Later lines"))
+        assert numbers(page)[0] - 1 in numbers(earlier)
+        assert numbers(page)[-1] + 1 in numbers(later)
+        assert numbers(await viewer.text(link(page, "The end")))[-1] == 1000
+        await viewer.get(f"log?node={HEAD}&file=../manifest.json", 400)
+
+
+async def test_an_empty_log_opens(stored):
+    stored.log("empty.log", b"")
+    async with viewing(stored) as viewer:
+        assert "This log is empty" in await viewer.text(f"log?node={HEAD}&file=empty.log")
+
+
+async def test_a_large_session_gets_a_bounded_page(stored):
+    ids = [f"{number:056x}" for number in range(1, 301)]
+    lost = "DEAD", 50, {"deathInfo": {"reason": "UNEXPECTED_TERMINATION"}}
+    stored.events([event for node in ids[:-1] for event in made.node(node)])
+    stored.events([*made.node(), *made.node(ids[-1], 0, lost)])
+    submit(stored, **{f"job{number}": "SUCCEEDED" for number in range(300)})
+    async with viewing(stored) as viewer:
+        page, chosen = await viewer.text("about"), await viewer.text(f"about?node={ids[250]}")
+        await viewer.get("api/replay/charts?" + "&".join(f"node={n}" for n in ids[:11]), 400)
+
+    def drawn(page):
+        return re.findall(r'"id": "(\w+)"', unescape(page))
+
+    assert (drawn(page)[:2], len(drawn(page)), drawn(chosen)[0]) == ([HEAD, ids[-1]], 10, ids[250])
+    assert "These are 200 of 301 nodes" in page
+    assert "All 300 jobs" in page
+
+
+async def test_without_plotly_the_page_says_how_to_get_charts(stored, monkeypatch):
+    monkeypatch.setattr(assets, "PLOTLY", None)
+    async with viewing(stored) as viewer:
+        page = await viewer.text("about")
+        await Viewer(viewer.client, "/").get("static/plotly.min.js", 404)
+    assert "pip install plotly" in page
+    assert "<script" not in page
+
+
+async def test_the_first_page_lists_searches_and_escapes(stored, monkeypatch):
+    monkeypatch.setattr(home, "PAGE_SIZE", 1)
+    Stored(stored.root, "session_2027-01-01_00-00-00_000000_1", layout.Cluster("<i>", '"a b#'))
+    async with viewing(stored) as viewer:
+        server = Viewer(viewer.client, "/")
+        first = await server.text("")
+        assert "<i>" not in first
+        assert "&lt;i&gt;" in first
+        link = "%3Ci%3E/%22a%20b%23/session_2027-01-01_00-00-00_000000_1/"
+        assert f'href="./{link}"' in first
+        await server.get(link)
+        assert NAME not in first
+        assert NAME in await server.text("?page=2")
+        assert NAME in await server.text("?q=demo")
+        assert "<script" not in await server.text("?q=%22%3E%3Cscript%3E")
+
+
+async def test_without_ray_the_page_says_how_to_get_its_ui(stored):
+    stored.manifest(state="running")
+    async with viewing(stored) as viewer:
+        page = await (await viewer.client.get(stored.url.rstrip("/"))).text()
+    assert "pip install '.[ui]'" in page
+    assert "ended uncleanly" in page
+    assert "2026-01-10 12:01:40 UTC" in page

@@ -1,0 +1,203 @@
+"""Ray's UI, in a browser, must not mislead about a cluster that is gone.
+
+The newest UI reads from MinIO, and the oldest that we support from a folder.
+"""
+
+import json
+import re
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.replay import stored as made
+from tests.replay.serving import fetch, replay_server
+from tests.replay.stored import HEAD, Stored
+from tests.support import failures
+from tests.support.processes import missing
+
+OLDEST = Path(__file__).parents[2] / ".tools/oldest-ray"
+KILLED = "3943e194a65cdf22f3f3287e7369a8195a23f156bfcb0f418400d9c6"
+RESTARTED = "3a1d7c7317080d75210cc4751e000000"
+ONE_LINE = b'{"severity": "ERROR", "message": "the only line"}\n'
+
+
+def oldest():
+    return OLDEST if OLDEST.is_dir() else missing(f"Ray 2.52 in {OLDEST}, as .ci/run installs it")
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """A recording of real failures, and a made-up session of which little is known."""
+    root = failures.unpack("first", tmp_path_factory.mktemp("store"))
+    [path] = root.rglob("restful__nodes?view=summary")
+    answer = json.loads(path.read_text())
+    answer["data"]["summary"] = [
+        node for node in answer["data"]["summary"] if node["raylet"]["nodeId"] != KILLED
+    ]
+    path.write_text(json.dumps(answer))
+
+    bare = Stored(root)
+    bare.manifest()
+    bare.events([*made.node(), *made.driver(("CREATED", 0))])
+    bare.events(made.task(2, ("RUNNING", 87), name="never_ended"))
+    bare.events(made.actor("ab" * 12 + made.JOB, ("ALIVE", 40, {"nodeId": made.b64(HEAD)})))
+    for attempt, state in enumerate(("FAILED", "FINISHED")):
+        name, text = f"worker-{attempt}.err", f"output of try {attempt}\n".encode()
+        log = {"stderrFile": f"/logs/{name}", "stderrStart": 0, "stderrEnd": len(text)}
+        states = ("RUNNING", 1 + 2 * attempt), (state, 2 + 2 * attempt)
+        bare.events(made.task(1, *states, name="flaky", attempt=attempt, log=log))
+        bare.log(name, text)
+    bare.log("events/event_RAYLET.log", ONE_LINE)
+    bare.log("d[1]/inside.log", b"")
+    return root
+
+
+@pytest.fixture(scope="module", params=["newest", "oldest"])
+def urls(request, store, tmp_path_factory):
+    if request.param == "oldest":
+        location, env = store, {"PYTHONPATH": str(oldest())}
+    else:
+        s3, bucket = request.getfixturevalue("s3"), f"b{uuid.uuid4().hex[:12]}"
+        location, env = f"s3://{bucket}", s3.env(bucket)
+        upload(store, s3.client(), bucket)
+    log = tmp_path_factory.mktemp("replay") / "log"
+    with replay_server(location, log, env=env) as server:
+        yield f"{server.url}/default/first/latest/", f"{server.url}/default/demo/{made.NAME}/"
+    assert "do not fit" not in log.read_text()
+
+
+def upload(root, client, bucket):
+    def put(path):
+        client.put_object(Bucket=bucket, Key=str(path.relative_to(root)), Body=path.read_bytes())
+
+    client.create_bucket(Bucket=bucket)
+    # Most of a node's files are logs that no test opens.
+    unread = re.compile(
+        r"/logs/(python-core|events/event_CORE|export_events|runtime_env|dashboard)"
+    )
+    files = [path for path in root.rglob("*") if path.is_file() and not unread.search(str(path))]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(put, files))
+
+
+@pytest.fixture(scope="module")
+def real(urls):
+    name = fetch(f"{urls[0]}api/version")["session_name"]
+    return urls[0].replace("latest", name)
+
+
+@pytest.fixture
+def bare(urls):
+    return urls[1]
+
+
+def row(visit, *texts):
+    found = visit.page.get_by_role("row")
+    for text in texts:
+        found = found.filter(has_text=text)
+    return found.first
+
+
+def test_a_node_lists_its_workers_and_how_each_ended(real, visit):
+    visit(f"{real}#/cluster/nodes/{KILLED}", [">Worker (", "How it ended"])
+    expect(row(visit, "ray::Tokenizer", "Crashed or was killed")).to_contain_text("13:17:")
+    expect(row(visit, "It ended with its node")).to_contain_text("2026-12-25 13:20:38 UTC")
+    workers = fetch(f"{real}api/v0/workers?limit=1000")["data"]["result"]["result"]
+    on_it = [worker for worker in workers if worker["node_id"] == KILLED]
+    assert not any(worker["is_alive"] for worker in on_it)
+    visit.see(f"Worker ({len(on_it)})")
+
+
+def test_a_lost_node_tells_when_and_why(real, visit):
+    visit(f"{real}#/cluster/nodes/{KILLED}", ["since 2026-12-25 13:20:38 UTC. Unexpected"])
+    banner = visit.page.locator("#replay-banner")
+    expect(banner).to_contain_text("Node 127.0.0.2 (3943e194) was lost at 2026-12-25 13:20:38 UTC")
+    expect(banner).not_to_contain_text("uncleanly")
+
+
+def test_the_list_of_nodes_has_deaths_dead_workers_and_usage_from_the_metrics(real, visit):
+    visit(f"{real}#/cluster", ["127.0.0.2"])
+    node = row(visit, "127.0.0.2")
+    expect(node).to_contain_text("13:20:38")
+    cpu = fetch(f"{real}nodes/{KILLED}?at=2026-12-25T13:20:20Z")["data"]["detail"]["cpu"]
+    assert cpu > 0
+    expect(node).to_contain_text(f"{cpu:g}%")
+    node.get_by_role("button").first.click()
+    expect(row(visit, "ray::Tokenizer")).to_contain_text(re.compile("DEAD.*Crashed"))
+    visit.see()
+    expect(visit.page.locator("table")).not_to_contain_text(re.compile("NaN|ALIVE"))
+
+
+def test_a_dataset_has_the_rows_of_its_last_operator(real, visit):
+    visit(f"{real}#/jobs/0b000000", [">Ray Data Overview"])
+    expect(row(visit, "dataset_").get_by_role("cell", name="120", exact=True)).to_be_visible()
+
+
+def test_a_killed_task_is_in_the_timeline(real, visit):
+    visit(f"{real}#/jobs/29000000", ["embed-oom"])
+    with visit.page.expect_download() as download:
+        visit.see(">Download trace file")
+    spans = json.loads(Path(download.value.path()).read_text())
+    killed = [s for s in spans if s.get("args", {}).get("func_or_class_name") == "embed_batch"]
+    assert max(span["dur"] for span in killed) > 5e6
+
+
+def test_each_life_of_an_actor_has_its_log(real, visit):
+    visit(f"{real}#/actors/{RESTARTED}", ["How it ended"])
+    logs = visit.page.get_by_role("link", name="stdout")
+    expect(logs).to_have_count(3)
+    for link, word in zip(logs.all(), ("one", "two", "three"), strict=True):
+        assert re.findall(r"life (\w+)", fetch(real + link.get_attribute("href"))) == [word]
+
+
+def test_the_autoscalers_report_is_dated_and_a_job_gets_its_own(real, visit):
+    visit(f"{real}#/overview", ["report of 2026-12-25 13:23:", "Lost nodes:"])
+    visit(f"{real}#/jobs/no-such-gpu", ["report of 2026-12-25 13:15:4", "'GPU': "])
+    expect(visit.page.get_by_text("Lost nodes:")).to_have_count(0)
+
+
+def test_a_submission_without_a_driver_opens(real, visit):
+    visit(f"{real}#/jobs/no-such-command", ["FAILED", "not found"])
+
+
+def test_clocks_stop_and_what_was_cut_off_says_so(bare, visit):
+    visit(f"{bare}#/jobs/{made.JOB}", [">Task Table"])
+    expect(row(visit, "never_ended")).to_contain_text(re.compile(r"RUNNING \(cut\soff\).*13s 0ms"))
+    visit(f"{bare}#/actors", [re.compile(r"ALIVE \(cut\soff\)"), "1m 0s"])
+    visit(f"{bare}#/overview", ["python a.py", "cut off"])
+    assert visit.page.evaluate(
+        "document.getAnimations().every(a => a.effect.getTiming().iterations < Infinity)"
+    )
+    assert fetch(f"{bare}api/jobs/{made.JOB}")["status"] == "RUNNING"
+
+
+@pytest.mark.parametrize(("state", "attempt"), [("FAILED", 0), ("FINISHED", 1)])
+def test_each_attempt_has_its_log(bare, visit, state, attempt):
+    visit(f"{bare}#/jobs/{made.JOB}", [">Task Table"])
+    row(visit, "flaky", state).get_by_role("link", name="Log").click()
+    visit.see(f"output of try {attempt}", state)
+
+
+def test_odd_logs_open(bare, visit):
+    logs = f"{bare}#/logs/?nodeId={HEAD}"
+    visit(logs, [">events/", ">event_RAYLET.log", "the only line"])
+    visit(logs, [">d[1]/", "inside.log"])
+
+
+def test_unknown_is_shown_as_unknown(bare, visit):
+    for route, text, unknowns in (("actors", "Counter", 2), ("cluster", "pod-aa", 6)):
+        visit(f"{bare}#/{route}", [text])
+        cells = row(visit, text).get_by_role("cell")
+        expect(cells.filter(has_text="unknown")).to_have_count(unknowns)
+        expect(cells.filter(has_text=re.compile("NaN|0%"))).to_have_count(0)
+    visit(f"{bare}#/serve", ["Unknown: no answer from Serve was stored"])
+
+
+def test_the_metrics_tab_leads_to_our_charts(bare, visit):
+    visit(f"{bare}#/overview", ["A replay draws its charts"])
+    expect(visit.page.get_by_text("Grafana")).to_have_count(0)
+    visit.page.get_by_role("link", name="Metrics", exact=True).click()
+    visit.page.wait_for_url(f"{bare}about#metrics")
