@@ -97,7 +97,7 @@ class Scanner:
         self._last_given = 0
         self._owed = 0  # lines of context after the last match
 
-    def scan(self, offset: int, block: bytes) -> Iterator[Line]:
+    def scan(self, offset: int, block: bytes, *, is_last: bool = False) -> Iterator[Line]:
         shift = len(self._kept)
         data, at = self._kept + block, 0
 
@@ -131,6 +131,9 @@ class Scanner:
                     yield from take()
                 yield from take(found.span())
                 self._owed = self._after
+        # Most logs are one block with no match, and counting its lines would double the work.
+        if is_last and not self._owed:
+            return
         yield from approach(len(data))
         self._kept = data[at:]
         if not data.endswith(b"\n"):

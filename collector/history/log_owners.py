@@ -53,6 +53,10 @@ class LogFile:
     submission_id: str | None = None
 
     @property
+    def is_rotated(self) -> bool:
+        return self.path.removeprefix("old/") != self.log
+
+    @property
     def has_marks(self) -> bool:
         return self.log.startswith("worker-")
 

@@ -88,9 +88,10 @@ class Search:
                     # A task's mark may be in the generation before its output.
                     log, marks = file.log, marks if file.log == log else Marks()
                 self.searched_bytes += len(piece)
-                offset, block = joiner.add(piece, is_last=part.end == file.entry.size)
+                is_last = part.end == file.entry.size
+                offset, block = joiner.add(piece, is_last=is_last)
                 marked = 0
-                for line in scanner.scan(offset, block) if block else ():
+                for line in scanner.scan(offset, block, is_last=is_last) if block else ():
                     if file.has_marks and line.offset >= offset:
                         # Up to the line's end, so that a mark's own line goes with its task.
                         end = block.find(b"\n", line.offset - offset) + 1 or len(block)
@@ -100,7 +101,7 @@ class Search:
                     if self.first_only:
                         done.add(file.path)
                         break
-                if file.has_marks and block:
+                if file.has_marks and block and (not is_last or file.is_rotated):
                     marks.advance(block, marked, len(block))
 
     async def _read(self, each: tuple[LogFile, Extent]) -> tuple[LogFile, Extent, bytes]:
