@@ -47,6 +47,9 @@ class Bucket:
             digest.update(chunk)
         return digest.hexdigest()
 
+    def read(self, key: str) -> bytes:
+        return bytes(self._open(key).read())
+
     def open_uploads(self) -> int:
         return len(self._client.list_multipart_uploads(Bucket=self.name).get("Uploads", []))
 

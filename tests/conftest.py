@@ -37,6 +37,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _plain_log():
     """Undo any test's logging setup, which would hold on to its captured stream."""
+    # The default draws every local variable of a traceback, which takes seconds.
+    renderer = structlog.dev.ConsoleRenderer(
+        colors=False, exception_formatter=structlog.dev.plain_traceback
+    )
+    structlog.configure(processors=[structlog.processors.add_log_level, renderer])
     yield
     structlog.reset_defaults()
 

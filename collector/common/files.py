@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import os
+import resource
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -14,6 +16,12 @@ def open_regular(path: str | Path) -> int:
         os.close(descriptor)
         raise OSError(errno.EINVAL, "not a regular file", str(path))
     return descriptor
+
+
+def open_limit() -> int:
+    """How many files and sockets the process may have open at once."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 2**20 if limit == resource.RLIM_INFINITY else limit
 
 
 def read_start(path: Path, limit: int) -> bytes:
@@ -40,14 +48,15 @@ def mtime_ns(path: str | Path) -> int | None:
         return None
 
 
-def replace(path: Path, data: bytes) -> None:
+def replace(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Write a file so that a crash leaves the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
     try:
-        partial.write_bytes(data)
+        with partial.open("wb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
         partial.replace(path)
-    except OSError:
+    except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise

@@ -5,6 +5,7 @@ RAYPACK1 | the index's length, 4 bytes | the index, gzipped JSON | blocks, each 
 
 import struct
 from collections.abc import Iterable
+from typing import Protocol
 
 import msgspec
 from isal import isal_zlib
@@ -74,6 +75,10 @@ class Index(msgspec.Struct, omit_defaults=True):
     manifest: msgspec.Raw = msgspec.Raw()
 
 
+class Readable(Protocol):
+    def read(self, start: int, end: int) -> bytes: ...
+
+
 class Builder:
     """Collects pieces, and compresses them as they come."""
 
@@ -88,16 +93,17 @@ class Builder:
         """An upper bound on the bytes of the blocks so far."""
         return self._packed + len(self._block)
 
-    def add(self, record: Record, offset: int, data: bytes, before: bytes) -> None:
+    def add(self, record: Record, source: Readable, offset: int, end: int) -> None:
         """`record.pieces` gains the piece by the time that `finish` returns."""
+        before, data = source.read(max(0, offset - CHECK_BYTES), offset), source.read(offset, end)
         if len(self._block) + len(data) > _BLOCK_BYTES:
-            self.end_block()
+            self._end_block()
         self._in_block.append((record, offset, len(data), check(before), len(self._block)))
         self._block += data
         if len(self._block) >= _BLOCK_BYTES:
-            self.end_block()
+            self._end_block()
 
-    def end_block(self) -> None:
+    def _end_block(self) -> None:
         if self._in_block:
             block = gzipped(self._block)
             for record, offset, length, checked, start in self._in_block:
@@ -109,7 +115,7 @@ class Builder:
             self._block, self._in_block = bytearray(), []
 
     def finish(self, index: Index) -> bytes:
-        self.end_block()
+        self._end_block()
         encoded = gzipped(msgspec.json.encode(index))
         return b"".join([_FRONT.pack(_MAGIC, len(encoded)), encoded, *self._blocks])
 
@@ -138,14 +144,18 @@ def decode(name: str, front: bytes) -> Index:
     except (ValueError, RecursionError) as error:
         raise BadPack(f"its index is malformed ({error})") from None
     for record in index.records:
-        record.pieces = [
-            p if p.pack else msgspec.structs.replace(p, pack=name, block=end + p.block)
-            for p in record.pieces
-        ]
+        record.pieces = [placed(piece, name, end) for piece in record.pieces]
     names = {piece.pack for record in index.records for piece in record.pieces}.union(index.chain)
     if not (all(map(layout.is_pack_name, names)) and all(map(_is_sound, index.records))):
         raise BadPack("its index names an impossible file or pack")
     return index
+
+
+def placed(piece: Piece, name: str, blocks_start: int) -> Piece:
+    """The piece with its full address, if it lies in the pack of this name."""
+    if piece.pack:
+        return piece
+    return msgspec.structs.replace(piece, pack=name, block=blocks_start + piece.block)
 
 
 def unpack(block: bytes) -> bytes:

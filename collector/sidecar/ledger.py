@@ -19,12 +19,14 @@ LOSS_KINDS = (
     "log_rotated_away",
     "log_unreadable",
     "metrics_dropped",
+    "pass_failed",
     "spool_deleted",
     "spool_unreadable",
 )
 _MAX_NAMED = 100
 _TYPE_LENGTH = 64
-# Its writer discarded those bytes, and the object still ends equal to the file.
+# This kind leaves a node complete: the writer discarded those bytes itself, and the object still
+# ends equal to the file.
 _HARMLESS = "log_overwritten"
 
 

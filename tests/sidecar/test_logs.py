@@ -185,8 +185,10 @@ async def test_the_live_object_is_not_overwritten_before_its_generation_is_safe(
 
     rig.store.before_write = refuse
     ray.rotate("raylet.out")
-    await rig.settle()
-    assert rig.logs() == {"raylet.out": b"first"}
+    for _ in range(8):
+        await rig.step(5)
+        assert b"first" in rig.logs().values()
+    assert rig.logs()["raylet.out"] == b""
 
 
 async def test_a_file_deleted_before_its_turn_is_still_stored(ray, rig):
@@ -243,19 +245,23 @@ async def test_any_file_name_is_stored_under_a_key_of_its_own(ray, rig):
     assert [key for key, _ in rig.store.writes if "/logs/" in key] == []
 
 
-async def test_a_key_that_the_store_refuses_holds_up_nothing_and_is_named(ray, rig):
+@pytest.mark.parametrize("packs_too", [False, True])
+async def test_a_key_that_the_store_refuses_is_journaled_or_else_named(ray, rig, packs_too):
     async def refuse(key):
-        if key.endswith("bad.log"):
+        if key.endswith("bad.log") or (packs_too and key.endswith(".pack")):
             raise Refused("invalid name")
 
     rig.store.before_write = refuse
     ray.write("bad.log", b"12345")
     await rig.settle()
     ray.write("good.log", b"text")
-    assert not await rig.finish()
-    assert rig.logs() == {"good.log": b"text"}
-    [loss] = rig.manifest()["losses"]
-    assert (loss["kind"], loss["what"], loss["bytes"]) == ("unsent", "logs/bad.log", 5)
+    assert await rig.finish() is not packs_too
+    assert rig.logs(plain=True) == {"good.log": b"text"}
+    losses = [(loss["kind"], loss["what"], loss["bytes"]) for loss in rig.manifest()["losses"]]
+    if packs_too:
+        assert losses == [("unsent", "logs/bad.log", 5)]
+    else:
+        assert (losses, rig.logs()["bad.log"]) == ([], b"12345")
 
 
 async def test_a_write_whose_answer_was_lost_is_not_sent_again(ray, rig):
@@ -307,6 +313,7 @@ async def test_many_files_need_few_descriptors(ray, rig):
     assert await rig.finish()
     assert len(rig.logs()) == 3000
     assert max(peak) - before < 320
+    await rig.close()
     assert len(os.listdir("/dev/fd")) <= before
 
 

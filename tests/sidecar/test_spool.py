@@ -1,4 +1,3 @@
-import asyncio
 import gzip
 import json
 import re
@@ -59,8 +58,7 @@ async def test_objects_keep_to_their_size_and_age_and_sort_by_arrival(root, make
     )
     events = [event(filler="x" * 100_000) for _ in range(26)]
     rig.post(events[:25])
-    await asyncio.sleep(0.002)
-    await rig.step()
+    await rig.step(0.002)
     rig.post(events[25:])
     assert await rig.finish()
     assert rig.events() == events

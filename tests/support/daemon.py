@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.events import folder_contents
+from tests.support.events import read_through_journal
 from tests.support.processes import OFFLINE, free_port, is_listening, running, wait_until
 
 COMMAND = (sys.executable, "-m", "collector")
@@ -54,8 +54,8 @@ class Collector:
         return self.log_path.read_text()
 
     def contents(self):
-        """The local store, as {key: bytes}."""
-        return folder_contents(self.store)
+        """The local store as our readers see it, as {key: bytes}."""
+        return read_through_journal(self.store)
 
     def request(self, method, path, body=None, headers=None):
         """The response, with its content in `.body`."""

@@ -1,10 +1,14 @@
 """Events to send, and those found in a store's contents."""
 
+import asyncio
 import gzip
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from collector.history.journal import Overlay
+from collector.stores.local import LocalStore
 from tests.support.session import SESSION
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -49,3 +53,22 @@ def folder_contents(folder):
         if path.is_file() and not path.name.startswith(".collector-partial-"):
             contents[str(path.relative_to(folder))] = path.read_bytes()
     return contents
+
+
+def is_pack(key):
+    return "/journal/" in key and key.endswith(".pack")
+
+
+async def overlaid(store):
+    """A store as our readers see it, as {key: bytes}."""
+    overlay = Overlay(store)
+    return {entry.key: await overlay.read(entry.key) async for entry in overlay.objects("")}
+
+
+def read_through_journal(folder):
+    """The same for a local store. It uses a thread, so that a running loop can call it."""
+    plain = folder_contents(folder)
+    if not any(map(is_pack, plain)):
+        return plain
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, overlaid(LocalStore(folder))).result()

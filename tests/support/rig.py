@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import time
 
+from collector.common import clock
 from collector.settings import load
 from collector.sidecar.daemon.ending import write_manifests
 from collector.sidecar.daemon.parts import Parts
 from collector.stores.base import StoreError
 from collector.stores.local import LocalStore
-from tests.support.events import folder_contents, stored_events
+from tests.support.events import folder_contents, is_pack, read_through_journal, stored_events
 from tests.support.session import NODE, SESSION, prefix
 
 
@@ -20,7 +22,9 @@ class FaultyStore(LocalStore):
         self.fault = None
         self.append_from = 0  # S3 cannot append to less than 5 MiB
         self.before_write = None
+        self.refusal = None  # the error for replacing or deleting an object
         self.attempts = []
+        self.versions = 0  # the bytes that a versioned bucket would keep
         self.writes = []  # (key, bytes sent)
         self._clock = clock
 
@@ -37,13 +41,22 @@ class FaultyStore(LocalStore):
     async def append(self, key, body, stored):
         return await self._write(key, body.size - stored.size, super().append, body, stored)
 
+    async def delete(self, key):
+        self.attempts.append(self._clock())
+        if self.refusal:
+            raise self.refusal("the bucket has a retention policy", op="delete")
+        await super().delete(key)
+
     async def _write(self, key, size, write, *arguments):
         self.attempts.append(self._clock())
         if self.before_write:
             await self.before_write(key)
         if self.fault == "down":
             raise StoreError("connection refused", op="put")
+        if self.refusal and self._path(key).exists():
+            raise self.refusal("the bucket has a retention policy", op="put")
         stored = await write(key, *arguments)
+        self.versions += stored.size
         self.writes.append((key, size))
         if self.fault == "lost":
             raise StoreError("connection reset", op="put")
@@ -62,7 +75,8 @@ class Rig:
         self.start()
 
     def start(self):
-        self.parts = Parts(self.settings, self.store, clock=lambda: self.now)
+        clock.now = lambda: self.now
+        self.parts = Parts(self.settings, self.store)
         self.parts.recover()
 
     async def crash(self):
@@ -72,6 +86,7 @@ class Rig:
 
     async def close(self):
         await self.parts.close()
+        clock.now = time.monotonic
 
     async def step(self, seconds=0):
         """Let time pass, look once, and wait for the sends that this starts."""
@@ -90,9 +105,13 @@ class Rig:
         ticking = asyncio.create_task(self._tick())
         try:
             await self.parts.store_all()
-            return await write_manifests(self.parts, None)
+            is_whole = await write_manifests(self.parts, None)
         finally:
             ticking.cancel()
+        journals = self.parts.journals.opened.values()
+        if not (self.store.refusal or any(journal.is_needed for journal in journals)):
+            assert self.plain() == self.contents(), "after a clean end no reader needs the journal"
+        return is_whole
 
     async def _tick(self):
         while True:
@@ -103,16 +122,31 @@ class Rig:
         self.parts.intake.accept(json.dumps(events).encode())
 
     def contents(self):
-        return folder_contents(self.folder)
+        """What our readers see."""
+        return read_through_journal(self.folder)
+
+    def plain(self):
+        """What KubeRay's server sees."""
+        return {key: data for key, data in folder_contents(self.folder).items() if not is_pack(key)}
 
     def events(self, below=""):
         return stored_events(self.contents(), below)
 
-    def logs(self, session=SESSION, node=NODE):
-        return folder_contents(self.folder / prefix(session) / node / "logs")
+    def logs(self, session=SESSION, node=NODE, *, plain=False):
+        folder = f"{prefix(session)}{node}/logs/"
+        contents = self.plain() if plain else self.contents()
+        return {
+            key[len(folder) :]: data for key, data in contents.items() if key.startswith(folder)
+        }
 
     def manifest(self, session=SESSION, node=NODE):
-        return json.loads((self.folder / prefix(session) / node / "manifest.json").read_text())
+        return json.loads(self.contents()[f"{prefix(session)}{node}/manifest.json"])
+
+    @property
+    def has_sent_all(self):
+        """Whether the collector reports that the store has all that it has seen."""
+        is_told = not any(journal.has_news for journal in self.parts.journals.opened.values())
+        return is_told and all(item.is_sent for item in self.parts.mirror.pending)
 
     @property
     def losses(self):

@@ -41,12 +41,17 @@ class FakeSession:
             file.write(data)
         return path
 
-    def rotate(self, name, backups=2):
-        for number in range(backups, 0, -1):
-            older = self.logs / (f"{name}.{number - 1}" if number > 1 else name)
-            if older.exists():
+    def rotate(self, name, backups=2, *, by_copy=False):
+        """As Ray does it, or by copy and truncate as logrotate can."""
+        for number in range(backups, 1, -1):
+            if (older := self.logs / f"{name}.{number - 1}").exists():
                 older.rename(self.logs / f"{name}.{number}")
-        self.write(name, b"")
+        live, backup = self.write(name, b""), self.logs / f"{name}.1"
+        if by_copy:
+            backup.write_bytes(live.read_bytes())
+        else:
+            live.rename(backup)
+        live.write_bytes(b"")
 
     def start_raylet(self):
         (self.path / "sockets").mkdir(exist_ok=True)

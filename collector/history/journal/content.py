@@ -10,13 +10,13 @@ from collector.history import fetching
 from collector.history.journal.node import Journaled
 from collector.history.journal.packs import Packs
 from collector.history.unpacking import BrokenObject, inflated
-from collector.stores.base import Entry, NotFound
+from collector.stores.base import Entry, NotFound, Refused
 
 _BYTES_IN_A_REQUEST = 8 * 2**20
 _GAP_BYTES = 256 * 2**10  # Reading past this much of other files is cheaper than a new request.
 # A gap is filled to its length, since Ray finds a task's output by its offset in the log.
 _LOST = b"\n[the collector's journal has lost the bytes that were here]\n"
-_MAX_SEGMENT_BYTES = 256 * 2**20
+_MOST_BYTES_AT_ONCE = 512 * 2**20
 
 
 def listed(key: str, file: Journaled, plain: Entry | None) -> Entry | None:
@@ -48,6 +48,9 @@ class Content:
         if self.whole is not None:
             return self.whole[start:end]
         end = self.size if end is None else min(end, self.size)
+        if end - start > _MOST_BYTES_AT_ONCE:
+            # A pack from someone else can claim any size, and a gap would be filled in memory.
+            raise Refused(f"{self.key} is too large to read at once", op="read")
         cut = max(start, min(self.plain_bytes, end))
         plain = await self.packs.store.read(self.key, start, cut) if start < cut else b""
         return plain + await _from_packs(self.packs, self.file, cut, end)
@@ -98,7 +101,7 @@ async def _open_gzipped(packs: Packs, key: str, file: Journaled) -> Content | No
                 return None
     except BrokenObject:
         return None  # Whoever reads the plain object will report it.
-    if not _applies(file.record, len(text)) or file.record.size > _MAX_SEGMENT_BYTES:
+    if not _applies(file.record, len(text)) or file.record.size > _MOST_BYTES_AT_ONCE:
         return None
     text += await _from_packs(packs, file, len(text), file.record.size)
     return Content(packs, key, file, 0, pack.gzipped(text))

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import structlog
 
 from collector.common.text import byte_size
-from collector.sidecar.daemon.loops import survive
+from collector.format import layout
 from collector.sidecar.daemon.parts import Parts
 from collector.sidecar.ledger import is_whole
 
@@ -15,33 +15,54 @@ _NAMED = 5
 
 
 @contextlib.asynccontextmanager
-async def until(deadline: float | None, job: str) -> AsyncIterator[None]:
+async def until(parts: Parts, deadline: float | None, name: str) -> AsyncIterator[None]:
     """Run a step until the loop's clock reaches the deadline, and go on whatever happens."""
-    with survive(job), contextlib.suppress(TimeoutError):
+    with parts.step(name), contextlib.suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             yield
 
 
 async def write_manifests(parts: Parts, deadline: float | None) -> bool:
-    """Give up on what is still behind, store the manifests, and say whether all is stored."""
+    """Give up on what is still pending, store the manifests, and say whether all is stored."""
+    mirror, manifests = parts.mirror, parts.manifests
+    _name_failures(parts)
+    left = [item for item in mirror.pending if not item.key.endswith(f"/{layout.MANIFEST}")]
+    unsent = [(item.key, item.unsent) for item in left if not item.is_sent]
+    unsent += parts.logs.untracked() if parts.logs else ()
+    async with until(parts, deadline, "last_manifests"):
+        abandoned = set(left)
+        stopping = asyncio.ensure_future(mirror.stop(lambda item: item not in abandoned))
+        await asyncio.sleep(0)
+        manifests.finish(unsent)
+        if parts.logs:
+            parts.logs.save()
+        await asyncio.gather(stopping, mirror.flush())
+    unsent += [(item.key, item.unsent) for item in mirror.pending if not item.is_sent]
+    return _verdict(parts, unsent) if "last_manifests" not in parts.failing else False
+
+
+def _name_failures(parts: Parts) -> None:
     if parts.exports and parts.exports.unread:
         hint = "there was no time or room to turn them into events"
         parts.ledger.lose("export_unread", "logs/export_events", parts.exports.unread, hint=hint)
-    mirror, manifests = parts.mirror, parts.manifests.keys
-    left = [item for item in mirror.behind if item.key not in manifests]
-    parts.manifests.finish(left)
-    manifests = parts.manifests.keys
-    left = [item for item in mirror.behind if item.key not in manifests]
-    async with until(deadline, "manifests"):
-        abandoned = set(left)
-        await asyncio.gather(mirror.stop(lambda item: item not in abandoned), mirror.flush())
-    return _verdict(parts, [(item.key, item.unsent) for item in left + mirror.behind])
+    for step in sorted(parts.failing):
+        hint = "the collector has a bug, which internal_error above shows; please report it"
+        parts.ledger.lose("pass_failed", step, hint=hint)
+    if not parts.has_seen_all and "last_pass" not in parts.failing:
+        hint = "it was stopped before it had looked at every file"
+        parts.ledger.lose("pass_failed", "last_pass", hint=hint)
 
 
 def _verdict(parts: Parts, unsent: list[tuple[str, int]]) -> bool:
-    unsent += [(str(segment.path), segment.size) for segment in parts.spool.pending]
+    unsent += [(str(segment.path), segment.size) for segment in parts.spool.unfiled]
     losses, totals = parts.ledger.losses, parts.ledger.totals
     logger = structlog.get_logger()
+    if any(journal.is_needed for journal in parts.journals.opened.values()):
+        logger.warning(
+            "checkpoints_late",
+            hint="some bytes are only in the journal; replay shows them, and `collector repair` "
+            "copies them to the plain objects that KubeRay's server reads",
+        )
     if not unsent and is_whole(losses):
         logger.info(
             "stopped",

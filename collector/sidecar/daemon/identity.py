@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import time
 
 import structlog
 
-from collector.common import files
+from collector.common import clock, files
 from collector.format import layout
 from collector.rayio import endpoints
 from collector.rayio.dashboard import FetchError, RayClient
@@ -30,13 +29,13 @@ class Identity:
         self._sessions = sessions
         self._spool = spool
         self._client = client
-        self._started = self._asked_at = time.monotonic()
+        self._started = self._asked_at = clock.now()
         self._probed_at = 0.0
         self._told: tuple[SessionFolder | None, str | None, str] | None = None
         self._nameless_since: dict[SessionFolder, float] = {}
 
     def watch(self, *, force: bool) -> None:
-        now, current = time.monotonic(), self._sessions.current
+        now, current = clock.now(), self._sessions.current
         if (
             force
             or now - self._probed_at >= _PROBE_SECONDS
@@ -52,7 +51,7 @@ class Identity:
             is_stranger = current is not None and session is not current
             if (
                 waited >= (_STRANGER_SECONDS if is_stranger else _PATIENCE_SECONDS)
-                or sum(segment.size for segment in self._spool.pending) > self._spool.limit / 2
+                or sum(segment.size for segment in self._spool.unfiled) > self._spool.limit / 2
             ):
                 self._assume(session)
         if current is None and now - self._started >= _ASK_SECONDS:
@@ -65,7 +64,7 @@ class Identity:
 
     async def ask_head(self) -> None:
         """The last resort, where Ray's folder is not shared: look the node up by address."""
-        settings, now = self._settings, time.monotonic()
+        settings, now = self._settings, clock.now()
         waiting = [
             session
             for session in self._nameless()
@@ -91,7 +90,7 @@ class Identity:
         return [session for session in self._sessions.known() if session.node is None]
 
     def _assume(self, session: SessionFolder, node: str | None = None) -> None:
-        for segment in self._spool.pending:
+        for segment in self._spool.unfiled:
             if segment.address.session == session.name and not node:
                 node = records.emitter(files.read_start(segment.path, 2**20).partition(b"\n")[0])
         current = self._sessions.current

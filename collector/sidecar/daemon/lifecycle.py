@@ -4,10 +4,10 @@ import asyncio
 import os
 import signal
 import threading
-import time
 
 import structlog
 
+from collector.common import clock
 from collector.sidecar.daemon import loops
 from collector.sidecar.daemon.ending import until, write_manifests
 from collector.sidecar.daemon.parts import Parts
@@ -25,6 +25,8 @@ class Daemon:
         self._stopping = asyncio.Event()
         self._is_impatient = False
         self._signalled_at = 0.0
+        self._sign_of_life = 0.0
+        self._alive_at = -float("inf")
 
     async def run(self) -> bool:
         """Collect until a signal comes. Returns whether everything was stored."""
@@ -33,8 +35,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_signal, number)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT))
-        with loops.survive("recover"):
-            parts.recover()
+        parts.recover()
         pace = min(1, settings.push_interval / 2)
         async with asyncio.TaskGroup() as group:
             opening = group.create_task(self._port.open())
@@ -42,9 +43,10 @@ class Daemon:
             periodic = [
                 group.create_task(job)
                 for job in (
-                    loops.every(pace, lambda: parts.look(force=False), "look"),
-                    loops.every(2 * pace, parts.read_files, "read_files"),
-                    loops.every(5, parts.identity.ask_head, "ask_head"),
+                    loops.every(parts, pace, self._look, "look"),
+                    loops.every(parts, 2 * pace, parts.read_files, "read_files"),
+                    loops.every(parts, 5, parts.identity.ask_head, "ask_head"),
+                    loops.mirror(parts),
                     loops.poll(parts),
                     loops.scrape(parts),
                     loops.summarise(parts),
@@ -89,45 +91,51 @@ class Daemon:
                 self._final_scrape(min(last_pass, self._signalled_at + _FINAL_SCRAPE_SECONDS))
             )
             group.create_task(self._drain(last_pass))
-        async with until(self._deadline(1.5, 0.15), "last_pass"):
+        async with until(parts, self._deadline(1.5, 0.15), "last_pass"):
             await self._port.close()
             await parts.store_all()
         is_whole = await write_manifests(parts, self._deadline(0.5, 0.05))
-        async with until(self._deadline(0.3, 0.03), "close"):
+        async with until(parts, self._deadline(0.3, 0.03), "close"):
             await parts.close()
         return is_whole
 
     async def _final_poll(self, deadline: float) -> None:
-        async with until(deadline, "final_poll"):
+        async with until(self._parts, deadline, "final_poll"):
             if self._parts.poller:
                 await self._parts.poller.cycle(final=True)
 
     async def _final_scrape(self, deadline: float) -> None:
-        async with until(deadline, "final_scrape"):
+        async with until(self._parts, deadline, "final_scrape"):
             if self._parts.scraper:
                 await self._parts.scraper.scrape(final=True)
 
     async def _drain(self, deadline: float) -> None:
         """Flush at once, and keep collecting for as long as Ray lives."""
         parts = self._parts
-        async with until(deadline, "drain"):
-            await parts.look(force=True)
+        async with until(parts, deadline, "drain"):
+            await self._look(force=True)
             parts.mirror.send_now()
             while not (self._is_impatient or self._ray_is_done()):
                 await asyncio.sleep(0.25)
                 await parts.read_files()
-                await parts.look(force=True)
+                await self._look(force=True)
+
+    async def _look(self, *, force: bool = False) -> None:
+        parts = self._parts
+        await parts.look(force=force, thorough=False)
+        # Ray's last sign of life has a date, and dates can step, so its changes are timed instead.
+        session = parts.sessions.current
+        is_gone = session is not None and session.raylet == "gone"
+        sign = session.raylet_gone_at if session and is_gone else parts.intake.last_event_at
+        if sign and sign != self._sign_of_life:
+            self._sign_of_life, self._alive_at = sign, clock.now()
 
     def _ray_is_done(self) -> bool:
         parts, session = self._parts, self._parts.sessions.current
         if session and session.raylet == "alive":
             return False
-        signs_of_life = [parts.logs.changed_at if parts.logs else 0]
-        if session and session.raylet == "gone":
-            signs_of_life.append(session.raylet_gone_at or 0)
-        else:
-            signs_of_life.append(parts.intake.last_event_at)
-        return time.time() - max(signs_of_life) >= _STILL_SECONDS
+        alive_at = max(self._alive_at, parts.logs.changed_at) if parts.logs else self._alive_at
+        return clock.now() - alive_at >= _STILL_SECONDS
 
 
 def _leave_now() -> None:

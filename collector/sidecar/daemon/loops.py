@@ -1,13 +1,12 @@
 """The daemon's periodic work."""
 
 import asyncio
-import contextlib
-import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import structlog
 
+from collector.common import clock
 from collector.common.text import byte_size
 from collector.sidecar.daemon.parts import Parts
 
@@ -15,32 +14,33 @@ _SUMMARY_SECONDS = 60
 _RETRY_SECONDS = 2
 
 
-@contextlib.contextmanager
-def survive(job: str) -> Iterator[None]:
-    """A bug in one job must not stop the others: a pod may never restart its sidecar."""
-    try:
-        yield
-    except Exception:
-        structlog.get_logger().exception("internal_error", kind=job)
-
-
-async def every(seconds: float, job: Callable[[], Awaitable[object]], name: str) -> None:
+async def every(
+    parts: Parts, seconds: float, job: Callable[[], Awaitable[object]], name: str
+) -> None:
     """Run the job at once, and then at this pace. Runs never overlap."""
     while True:
-        started = time.monotonic()
-        with survive(name):
+        started = clock.now()
+        with parts.step(name):
             await job()
-        await asyncio.sleep(max(seconds / 10, seconds - (time.monotonic() - started)))
+        await asyncio.sleep(max(seconds / 10, seconds - (clock.now() - started)))
+
+
+async def mirror(parts: Parts) -> None:
+    """Apart from the scans, so that a pack leaves on time even while one of those is slow."""
+    while True:
+        await asyncio.sleep(max(0.01, parts.mirror.seconds_to_wait))
+        with parts.step("mirror"):
+            parts.mirror.tick()
 
 
 async def poll(parts: Parts) -> None:
     """A new session is polled as soon as its dashboard answers, and then at each interval."""
     poller, interval = parts.poller, parts.settings.poll_interval
     while poller:
-        started = time.monotonic()
-        with survive("poll"):
+        started = clock.now()
+        with parts.step("poll"):
             await poller.cycle()
-        while (left := started + interval - time.monotonic()) > 0:
+        while (left := started + interval - clock.now()) > 0:
             await asyncio.sleep(min(left, _RETRY_SECONDS))
             if poller.is_waiting:
                 break
@@ -51,12 +51,12 @@ async def scrape(parts: Parts) -> None:
     """The first scrape waits for a port, so that even a short session has metrics."""
     if parts.scraper:
         interval = parts.settings.metrics_interval
-        give_up = time.monotonic() + interval
-        while time.monotonic() < give_up and not (
+        give_up = clock.now() + interval
+        while clock.now() < give_up and not (
             parts.sessions.current and parts.sessions.current.metrics_port()
         ):
             await asyncio.sleep(min(interval, _RETRY_SECONDS))
-        await every(interval, parts.scraper.scrape, "scrape")
+        await every(parts, interval, parts.scraper.scrape, "scrape")
 
 
 async def summarise(parts: Parts) -> None:
@@ -75,5 +75,4 @@ async def summarise(parts: Parts) -> None:
             poll_errors=new["poll_errors"],
             unsent=byte_size(parts.unsent),
             lag=f"{parts.lag:.0f}s",
-            over_budget=parts.mirror.budget.binds or None,
         )

@@ -2,11 +2,13 @@
 
 import contextlib
 import platform
+import time
 from datetime import UTC, datetime
 
 import structlog
 
 import collector
+from collector.common import clock
 from collector.format import layout, manifest
 from collector.format.manifest import HEARTBEAT_SECONDS, Manifest
 from collector.rayio.events import records
@@ -14,13 +16,16 @@ from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.intake import Intake
 from collector.sidecar.ledger import Ledger, add_loss, add_types, is_whole
-from collector.sidecar.mirror import Item, Mirror
+from collector.sidecar.mirror import Journals, Mirror
 from collector.sidecar.sources.logs import LogTailer
 from collector.sidecar.spool import Documents, SpoolUnavailable
 
 _NEWS_SECONDS = 10  # A loss, or a new type of event, is not kept waiting for the heartbeat.
 _STILL_SECONDS = 2
-_RECOVERABLE = ("unsent", "log_unreadable", "export_unread")
+# A lifecycle rule deletes by age, and a session without its marker is not listed.
+_MARKER_SECONDS = 24 * 3600
+# A new run tries these again. If their data is gone by then, its source names that loss.
+_RECOVERABLE = ("unsent", "log_unreadable", "export_unread", "pass_failed")
 
 
 class Manifests:
@@ -30,6 +35,7 @@ class Manifests:
         sessions: SessionFolders,
         documents: Documents,
         mirror: Mirror,
+        journals: Journals,
         intake: Intake,
         ledger: Ledger,
         logs: LogTailer | None,
@@ -38,61 +44,78 @@ class Manifests:
         self._sessions = sessions
         self._documents = documents
         self._mirror = mirror
+        self._journals = journals
         self._intake = intake
         self._ledger = ledger
         self._logs = logs
         self._manifests: dict[tuple[str, str], Manifest] = {}
-        self._written: dict[tuple[str, str], datetime] = {}
+        self._written: dict[tuple[str, str], float] = {}
+        self._data_at: dict[tuple[str, str], float] = {}
         self._changed: set[tuple[str, str]] = set()
         self._news: set[tuple[str, str]] = set()
         self._deaths: dict[tuple[str, str], datetime] = {}
-
-    @property
-    def keys(self) -> set[str]:
-        return {self._keys(session).manifest(node) for session, node in self._manifests}
+        self._marked: dict[str, float] = {}
+        self._journals.manifest = self._for_a_pack
 
     def tend(self) -> None:
         now = datetime.now(UTC)
         self._gather(now)
         for name, each in list(self._manifests.items()):
-            age = (now - self._written.get(name, datetime.min.replace(tzinfo=UTC))).total_seconds()
             if self._is_live(each):
+                if each.state != "running":
+                    self._written.pop(name, None)
                 each.state, each.ended_at = "running", None
-            elif (each.state == "running" or name in self._changed) and self._is_over(each, now):
+            elif (each.state == "running" or name in self._changed) and self._is_over(each):
                 self._end(each, now)
                 structlog.get_logger().info(
                     "node_finished", session=name[0], node=name[1], state=each.state
                 )
                 continue
-            is_due = abs(age) >= (_NEWS_SECONDS if name in self._news else HEARTBEAT_SECONDS)
-            if each.state == "running" and is_due:
+            age = clock.now() - self._written.get(name, -float("inf"))
+            if each.state == "running" and age >= (
+                _NEWS_SECONDS if name in self._news else HEARTBEAT_SECONDS
+            ):
                 self._write(each, now)
 
-    def finish(self, unsent: list[Item]) -> None:
-        """Write every manifest for the last time, naming what did not get out."""
+    def finish(self, unsent: list[tuple[str, int]]) -> None:
+        """Write every manifest for the last time, naming these keys and sizes as unsent."""
         now = datetime.now(UTC)
         self._gather(now)
         for name, each in list(self._manifests.items()):
-            prefix = self._keys(each.session).prefix
-            for item in unsent:
-                if self._is_about(each, item.key):
-                    what = item.key.removeprefix(prefix).removeprefix(f"{each.node_id}/")
-                    add_loss(each.losses, manifest.Loss("unsent", what, now, now, 1, item.unsent))
+            journal = self._journals.of_node(*name)
+            for key, size in unsent:
+                if self._is_about(each, key):
+                    loss = manifest.Loss("unsent", journal.keys.path(key), now, now, 1, size)
+                    add_loss(each.losses, loss)
                     self._changed.add(name)
-            if each.state == "running" or name in self._changed:
+            is_outdated = name in self._changed or each.needs_journal != journal.is_needed
+            if each.state == "running" or is_outdated:
                 self._end(each, now)
 
     def _gather(self, now: datetime) -> None:
         """Bring the manifests up to date with the sessions and the ledger."""
         for session in self._sessions.known():
             if session.is_head:
-                self._documents.save(self._keys(session.name).marker, b"")
+                self._mark(session)
             for node in session.nodes:
                 self._observe(session, self._get(session, node, now))
         self._record_deaths()
-        self._add_up(now)
+        self.add_up(now)
 
-    def _add_up(self, now: datetime) -> None:
+    def _mark(self, session: SessionFolder) -> None:
+        marked = self._marked.get(session.name)
+        is_live = session is self._sessions.current
+        if marked is None or (is_live and clock.now() - marked >= _MARKER_SECONDS):
+            self._marked[session.name] = clock.now()
+            self._documents.renew(self._keys(session.name).marker, b"")
+
+    def _for_a_pack(self, session: str, node: str) -> bytes:
+        now = datetime.now(UTC)
+        self.add_up(now)
+        return self._encode(self._get(self._sessions.named(session), node, now), now)
+
+    def add_up(self, now: datetime) -> None:
+        """Move the ledger's counts and losses into the manifests."""
         for (name, node), account in list(self._ledger.accounts.items()):
             session = self._sessions.named(name) if name else self._sessions.current
             owner = node or (session.node if session else None)
@@ -104,6 +127,7 @@ class Manifests:
                 each.counts[counter] = each.counts.get(counter, 0) + amount
             for loss in account.losses:
                 add_loss(each.losses, loss)
+            if not is_whole(account.losses):
                 self._news.add((session.name, owner))
             types = set(each.event_types)
             add_types(types, account.event_types)
@@ -115,6 +139,12 @@ class Manifests:
             if account.last_data_at:
                 seen = datetime.fromtimestamp(account.last_data_at, UTC)
                 each.last_data_at = max(seen, each.last_data_at or seen)
+                age = max(0, time.time() - account.last_data_at)
+                self._data_at[session.name, owner] = clock.now() - age
+            if account.losses:
+                # On disk at once, since the source erases its own record of what it lost.
+                key = self._keys(session.name).manifest(owner)
+                self._documents.keep(key, self._encode(each, now))
 
     def _get(self, session: SessionFolder, node: str, now: datetime) -> Manifest:
         name = (session.name, node)
@@ -127,8 +157,8 @@ class Manifests:
                     self._documents.load(self._keys(session.name).manifest(node)) or b""
                 )
             # This run takes up again what the last one had to leave.
-            left = [loss for loss in each.losses if loss.kind not in _RECOVERABLE]
-            if left != each.losses:
+            left = [loss for loss in each.losses if not self._takes_up(loss)]
+            if left != each.losses or each.needs_journal:
                 each.losses, each.state = left, "running"
             each.versions |= {
                 "collector": collector.__version__,
@@ -136,6 +166,10 @@ class Manifests:
             }
             self._manifests[name] = each
         return self._manifests[name]
+
+    def _takes_up(self, loss: manifest.Loss) -> bool:
+        is_of_a_log = loss.what.startswith(f"{layout.LOGS}/") and loss.kind != "export_unread"
+        return loss.kind in _RECOVERABLE and (self._logs is not None or not is_of_a_log)
 
     def _observe(self, session: SessionFolder, each: Manifest) -> None:
         name = (session.name, each.node_id)
@@ -168,10 +202,21 @@ class Manifests:
             return each.node_id == self._sessions.named(each.session).node
         return (each.session, each.node_id) == (current.name, current.node)
 
-    def _is_over(self, each: Manifest, now: datetime) -> bool:
-        if each.last_data_at and (now - each.last_data_at).total_seconds() < _STILL_SECONDS:
+    def _is_over(self, each: Manifest) -> bool:
+        data_at = self._data_at.get((each.session, each.node_id), -float("inf"))
+        if clock.now() - data_at < _STILL_SECONDS:
             return False
-        return not any(self._is_about(each, item.key) for item in self._mirror.behind)
+        if self._logs and not self._logs.has_all_of(each.session):
+            return False
+        mirror = self._mirror
+        waiting = [
+            item
+            for item in mirror.pending
+            if self._is_about(each, item.key) and not mirror.is_only_journaled(item)
+        ]
+        for item in waiting:
+            mirror.want(item, urgent=True)  # The node has ended, so these are its last checkpoints.
+        return not waiting
 
     def _is_about(self, each: Manifest, key: str) -> bool:
         keys = self._keys(each.session)
@@ -183,17 +228,26 @@ class Manifests:
         for session in self._sessions.known():
             if self._logs and (session.name, session.node) == (each.session, each.node_id):
                 self._logs.name_unreadable(session)
-        self._add_up(now)
+        self.add_up(now)
         each.state = "complete" if is_whole(each.losses) else "incomplete"
         each.ended_at = now if self._is_live(each) else each.last_data_at or now
         self._write(each, now)
 
     def _write(self, each: Manifest, now: datetime) -> None:
         name = (each.session, each.node_id)
-        each.heartbeat_at = self._written[name] = now
+        self._written[name] = clock.now()
         self._changed.discard(name)
         self._news.discard(name)
-        self._documents.save(self._keys(each.session).manifest(each.node_id), manifest.encode(each))
+        self._documents.save(
+            self._keys(each.session).manifest(each.node_id), self._encode(each, now)
+        )
+
+    def _encode(self, each: Manifest, now: datetime) -> bytes:
+        journal = self._journals.of_node(each.session, each.node_id)
+        each.heartbeat_at, each.journal = now, journal.name
+        each.needs_journal = each.state == "running" or journal.is_needed
+        each.revision = max(each.revision + 1, int(now.timestamp() * 1000))
+        return manifest.encode(each)
 
     def _keys(self, session: str) -> layout.SessionKeys:
         return layout.SessionKeys(self._settings.cluster, session)

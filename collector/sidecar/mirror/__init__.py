@@ -1,6 +1,7 @@
-"""Keeps objects equal to local data: when bytes leave the node, and in what order."""
+"""Keeps the store up to date with local files: new bytes go to a journal, whole files rarely."""
 
-from collector.sidecar.mirror.item import FileBody, FileChanged, Item, Priority
+from collector.sidecar.mirror.item import FileBody, Gone, Item, Priority, new_generation
+from collector.sidecar.mirror.journal import Journals
 from collector.sidecar.mirror.scheduler import Mirror
 
-__all__ = ["FileBody", "FileChanged", "Item", "Mirror", "Priority"]
+__all__ = ["FileBody", "Gone", "Item", "Journals", "Mirror", "Priority", "new_generation"]

@@ -1,69 +1,81 @@
-"""When a log that is behind may be sent.
+"""Chooses the checkpoints that are worth their price.
 
-The first copy of a file must be paid for anyway. So the node's budget rations only repeats: the
-requests, and the bytes sent again, that keep a growing object fresh.
+The journal keeps the store fresh, so a checkpoint only serves those who read plain objects, and
+shortens the work of our own readers. It costs a request, and in a bucket that keeps old versions
+the whole size of the file.
 """
 
-from collector.sidecar.mirror.item import Item, Priority
+import math
+from collections.abc import Iterable, Iterator
 
-_REQUESTS_PER_SECOND = 10
-_REPEATED_BYTES_PER_SECOND = 2**20
-_BURST_SECONDS = 60
-# Ray's own logs change without end. Between them they get this many sends in a push interval,
-_CHATTER_SENDS = 2
-# but none trails by more intervals than this, and a file's first sends are not counted.
-_CHATTER_LAG = 5
-_FREE_SENDS = 3
+from collector.sidecar.mirror.item import Item
+from collector.sidecar.mirror.pending import Pending
+from collector.stores.base import Store
 
-
-class _Bucket:
-    def __init__(self, rate: float, burst: float) -> None:
-        self._rate = rate
-        self._burst = burst
-        self._level = burst
-        self._at = 0.0
-
-    def has(self, amount: float, now: float) -> bool:
-        self._level = min(self._burst, self._level + (now - self._at) * self._rate)
-        self._at = now
-        return self._level >= min(amount, self._burst)
-
-    def take(self, amount: float) -> None:
-        self._level = max(0.0, self._level - amount)
+_REQUESTS_PER_SECOND = 1.5 / 60
+_REQUESTS_IN_AN_APPEND = 4
+# A node may store five times what was written. Shutdown can take two of those, and each byte of a
+# pack is copied twice or so as packs are merged. Checkpoints get the rest.
+_EARNED_PER_BYTE = 3
+_COPIES_OF_A_PACK = 3
+# On top of that comes this allowance, which refreshes files that have no other claim.
+_ALLOWANCE_PER_SECOND = 8 * 2**20 / 3600
+_STILL_SECONDS = 15
+_REFRESH_SECONDS = 300
+_LEAST_GROWTH = 64 * 2**10
+# A file that is rewritten again and again is large at once, but that is no growth.
+_YOUNGEST_GENERATION_SECONDS = 60
 
 
 class Budget:
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
-        self._requests = _Bucket(_REQUESTS_PER_SECOND, _REQUESTS_PER_SECOND * _BURST_SECONDS)
-        self._bytes = _Bucket(
-            _REPEATED_BYTES_PER_SECOND, _REPEATED_BYTES_PER_SECOND * _BURST_SECONDS
-        )
-        self._chatter = _Bucket(_CHATTER_SENDS / interval, _CHATTER_SENDS)
-        self.binds = False
+    def __init__(self, now: float) -> None:
+        self._requests = 1.0
+        self._earned = 0.0
+        self._allowance = 256.0 * 2**10
+        self._at = now
 
-    def start_round(self) -> None:
-        self.binds = False
+    def journaled(self, written: int, pack_bytes: int) -> None:
+        self._earned += _EARNED_PER_BYTE * written
+        self._pay(_COPIES_OF_A_PACK * pack_bytes)
 
-    def admits(self, item: Item, repeated: int, lag: float, now: float) -> bool:
-        """Charges for the send if so. Ask in order of rank: once one waits, the rest do."""
-        if item.priority is Priority.RECORD or not item.sends:
-            return True
-        # Where a store cannot append, a large file is rewritten the less often the larger it is.
-        if self.binds or (repeated > 8 * 2**20 and lag < repeated / _REPEATED_BYTES_PER_SECOND):
-            return False
-        restless = (
-            item.priority is Priority.CHATTER
-            and item.sends >= _FREE_SENDS
-            and now - lag - item.sent_at < self._interval * _CHATTER_LAG
-        )
-        if restless and not self._chatter.has(1, now) and lag < self._interval * _CHATTER_LAG:
-            return False
-        if not (self._requests.has(1, now) and self._bytes.has(repeated, now)):
-            self.binds = True
-            return False
-        self._requests.take(1)
-        self._bytes.take(repeated)
-        if restless:
-            self._chatter.take(1)
-        return True
+    def choose(
+        self, candidates: Iterable[tuple[Item, Pending]], store: Store, now: float
+    ) -> Iterator[Item]:
+        """The items to checkpoint now. Each is paid for as it is given."""
+        seconds, self._at = now - self._at, now
+        self._requests = min(1.0, self._requests) + min(0.5, seconds * _REQUESTS_PER_SECOND)
+        self._allowance = min(8 * 2**20, self._allowance + seconds * _ALLOWANCE_PER_SECOND)
+        best: tuple[bool, float, Item] | None = None
+        for item, pending in candidates:
+            is_still = now - pending.changed_at >= _STILL_SECONDS * 2 ** min(item.writes - 1, 20)
+            is_due = is_still or _has_doubled(item, pending, now)
+            lag = now - pending.trailing_since
+            if item.size > self._allowance + (self._earned if is_due else 0):
+                continue
+            if is_still and item.writes == 1 and item.has_free_checkpoint:
+                self._pay(item.size)
+                yield item
+            elif is_due or lag >= _REFRESH_SECONDS:
+                # Small driver and worker logs go first, but waiting makes up for size and kind.
+                worth = lag / math.sqrt(item.size + 1) / 4**item.priority
+                if best is None or (is_due, worth) > best[:2]:
+                    best = (is_due, worth, item)
+        if best and self._requests >= 1:
+            is_due, _, item = best
+            self._requests -= _REQUESTS_IN_AN_APPEND if item.appends(store) else 1
+            if is_due:
+                self._pay(item.size)
+            else:
+                self._allowance -= item.size
+            yield item
+
+    def _pay(self, size: int) -> None:
+        self._allowance = max(0.0, self._allowance - max(0.0, size - self._earned))
+        self._earned = max(0.0, self._earned - size)
+
+
+def _has_doubled(item: Item, pending: Pending, now: float) -> bool:
+    if item.stored is None and now - pending.generation_since < _YOUNGEST_GENERATION_SECONDS:
+        return False
+    stored = item.stored or 0
+    return item.size - stored >= max(stored, _LEAST_GROWTH)

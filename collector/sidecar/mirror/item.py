@@ -1,69 +1,114 @@
 """What the mirror sends."""
 
 import enum
+import itertools
 import os
+import time
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import ClassVar
 
-from collector.stores.base import Store
+from collector.format.pack import Record
+from collector.stores.base import Body, Store
+
+# Counting from the time in microseconds keeps the numbers of two runs apart.
+new_generation = itertools.count(time.time_ns() // 1000).__next__
 
 
 class Priority(enum.IntEnum):
-    RECORD = 0  # marker, manifest, events, snapshots, metrics
+    RECORD = 0  # marker, manifest, events and dashboard answers
     OUTPUT = 1  # what drivers and workers print
-    CHATTER = 2  # Ray's own logs
+    BACKGROUND = 2  # what changes without end: Ray's own logs, metrics, the node summary
+
+
+class Gone(Exception):
+    """The item's data cannot be read now. Its source finds out why, and names any loss."""
 
 
 class Item(ABC):
-    """Local data that belongs in one object."""
+    """Local data that belongs in one object. It either grows, or starts a new generation."""
 
-    __slots__ = ("priority", "sends", "sent_at")
+    __slots__ = ("generation", "priority", "sent", "size", "stored", "writes")
 
-    def __init__(self, priority: Priority) -> None:
+    # Whether its first checkpoint after the first copy is outside the budget of requests.
+    has_free_checkpoint: ClassVar[bool] = False
+
+    def __init__(self, priority: Priority, generation: int) -> None:
         self.priority = priority
-        self.sends = 0
-        self.sent_at = 0.0
+        self.generation = generation
+        self.size = 0  # as last seen
+        # How many bytes of this generation the store has: in its plain object, and in all.
+        # None means that the store has not heard of this generation, which may be empty.
+        self.stored: int | None = None
+        self.sent: int | None = None
+        self.writes = 0  # of the plain object, in any generation
 
     @property
     @abstractmethod
     def key(self) -> str: ...
 
     @property
-    @abstractmethod
     def unsent(self) -> int:
-        """Bytes that the store lacks."""
-
-    def repeated(self, store: Store) -> int:
-        """Bytes that the store has, and that a send would carry again."""
-        return 0
+        return max(0, self.size - (self.sent or 0))
 
     @property
-    def can_wait(self) -> bool:
-        """Whether it had better wait beyond its turn. A flush sends it all the same."""
+    def is_sent(self) -> bool:
+        return self.sent is not None and self.sent >= self.size
+
+    @property
+    def is_stored(self) -> bool:
+        return self.stored is not None and self.stored >= self.size
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether sending it now would hide other data. At shutdown it is sent all the same."""
+        return False
+
+    def start_generation(self) -> None:
+        self.generation, self.stored, self.sent = new_generation(), None, None
+
+    def appends(self, store: Store) -> bool:
+        """Whether a checkpoint would carry only the bytes that its object lacks."""
         return False
 
     @abstractmethod
-    async def send(self, store: Store) -> bool:
-        """Bring the object up to date, as of the call, and say whether that took a write.
+    def open(self) -> AbstractContextManager[Body]:
+        """Its content as of now, which also updates `size` and `generation`. Raises `Gone`."""
 
-        If this raises, it is called again.
-        """
+    def record(self, path: str, body: Body, end: int) -> Record:
+        """What a pack says of the item, if its pieces reach to `end`."""
+        return Record(path, self.generation, self.stored, end, [])
 
+    def journaled(self, record: Record) -> None:
+        """A pack with this record is stored."""
+        if record.generation == self.generation:
+            self.sent = max(record.size, self.sent or 0)
 
-class FileChanged(Exception):
-    """The file became shorter while it was being sent."""
+    @abstractmethod
+    async def checkpoint(self, store: Store) -> None:
+        """Bring the plain object up to date, as of the call, and then call `checkpointed`."""
+
+    def checkpointed(self, generation: int, size: int) -> None:
+        self.writes += 1
+        if generation == self.generation:
+            self.stored, self.sent = size, max(size, self.sent or 0)
+
+    def refused(self, size_limit: int) -> None:  # noqa: B027  # Most items need not act on it.
+        """The store will not take its checkpoint, nor any object above this size."""
 
 
 @dataclass(frozen=True, slots=True)
 class FileBody:
-    """The start of an open file. It stays the same however the file grows or moves."""
+    """A range of an open file. It stays the same however the file grows or moves."""
 
     descriptor: int
     size: int
+    offset: int = 0
 
     def read(self, start: int, end: int) -> bytes:
         length = min(end, self.size) - start
-        data = os.pread(self.descriptor, length, start)
+        data = os.pread(self.descriptor, length, self.offset + start)
         if len(data) != length:
-            raise FileChanged
+            raise Gone("the file became shorter while it was being read")
         return data

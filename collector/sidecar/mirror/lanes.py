@@ -1,9 +1,10 @@
-"""Queues by size, so that memory is bounded and no large upload holds up a small one."""
+"""Queues by cost, so that memory is bounded and no slow upload holds up a quick one."""
 
 import heapq
 import itertools
 from dataclasses import dataclass, field
 
+from collector.common import files
 from collector.sidecar.mirror.item import Item, Priority
 from collector.stores.base import PART_BYTES
 
@@ -19,21 +20,22 @@ class Lane:
 
 class Lanes:
     def __init__(self) -> None:
-        self._small, self._records, self._medium, self._large = self._all = (
-            Lane(32),
-            Lane(2),
-            Lane(2),
-            Lane(2),
-        )
+        # Each upload needs a socket and a file, and together they get a quarter of the limit.
+        share = min(1.0, files.open_limit() / 4 / (2 * 52))
+        self._all = [Lane(max(1, int(slots * share))) for slots in (32, 2, 8, 2, 8)]
+        self._small, self._records, self._medium, self._large, self._appends = self._all
         self._order = itertools.count()
 
-    def push(self, item: Item, size: int, rank: float) -> None:
-        if size <= SMALL_BYTES:
+    def push(self, item: Item, rank: float, *, appends: bool) -> None:
+        if appends:
+            # However few its new bytes, it is four requests and a copy of the whole object.
+            lane = self._appends
+        elif item.size <= SMALL_BYTES:
             lane = self._small
         elif item.priority is Priority.RECORD:
             lane = self._records
         else:
-            lane = self._medium if size <= PART_BYTES else self._large
+            lane = self._medium if item.size <= PART_BYTES else self._large
         heapq.heappush(lane.waiting, (rank, next(self._order), item))
 
     def pop(self) -> tuple[Item, Lane] | None:

@@ -1,241 +1,282 @@
-"""Decides which items are sent now, and sends them."""
+"""Decides, once in each interval, what goes into a pack and which files get a checkpoint."""
 
 import asyncio
-import time
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import structlog
-
+from collector.common import clock
+from collector.format import layout
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror.budget import Budget
-from collector.sidecar.mirror.health import Health, backoff
+from collector.sidecar.mirror.checkpoints import STUCK_SECONDS, Checkpoints
+from collector.sidecar.mirror.health import Health
 from collector.sidecar.mirror.item import Item, Priority
-from collector.sidecar.mirror.lanes import SMALL_BYTES, Lane, Lanes
-from collector.stores.base import Refused, Store, StoreError
+from collector.sidecar.mirror.journal import Journal, Journals, Pack
+from collector.sidecar.mirror.lanes import SMALL_BYTES
+from collector.sidecar.mirror.packing import Packer
+from collector.sidecar.mirror.pending import Pending
+from collector.stores.base import PART_BYTES, Store, StoreError
 
-# Seconds of waiting that each priority starts behind, so that none starves.
-_HANDICAP = {Priority.RECORD: -3600, Priority.OUTPUT: 0, Priority.CHATTER: 30}
-_LONGEST_RETRY = 60.0
-_STUCK_SECONDS = 5
-
-
-@dataclass(slots=True)
-class _Turn:
-    since: float
-    urgent: bool = False
-    flushing: bool = False
-    taken: bool = False  # queued, or being sent
-    failures: int = 0
-    retry_at: float = 0.0
-    # What was asked for during the send.
-    next: "_Turn | None" = None
+# What changes without end gets a pack of its own only once it has waited this many intervals.
+_BACKGROUND_INTERVALS = 4
+_CLOSING_INTERVAL = 2
+_PACK_FIRST_SECONDS = 1
 
 
 class Mirror:
-    """Sources say what is behind. Each `tick` starts the sends that are due."""
+    """Sources say what has changed, and each `tick` starts the writes that are due."""
 
     def __init__(
         self,
         store: Store,
         interval: float,
         ledger: Ledger,
-        clock: Callable[[], float] = time.monotonic,
+        journals: Journals | None = None,
+        max_checkpoint_lag: float = 0,
     ) -> None:
         self.store = store
         self.health = Health(store.location)
-        self.budget = Budget(interval)
         self._interval = interval
         self._ledger = ledger
-        self._clock = clock
-        self._longest_retry = _LONGEST_RETRY
-        self._behind: dict[Item, _Turn] = {}
-        self._lanes = Lanes()
-        self._running: dict[Item, tuple[asyncio.Task[bool], float]] = {}
-        self._finished = asyncio.Event()
+        self._journals = journals
+        self._max_checkpoint_lag = max_checkpoint_lag
+        self._pending: dict[Item, Pending] = {}
+        self._budget = Budget(clock.now())
+        self._checkpoints = Checkpoints(
+            store, self.health, self._pending, self._checkpointed, self._failed, self._launch
+        )
+        self._packer = Packer(store, self.health, self._packed, self._failed)
+        self._due_at = clock.now() + interval
+        self._is_closing = False
+        self._is_flushing = False  # The next pack takes everything, and goes before checkpoints.
+        self._pack_first_until = 0.0
+        self._unsent_lately = (0.0, 0)
 
     @property
-    def behind(self) -> list[Item]:
-        return list(self._behind)
+    def pending(self) -> list[Item]:
+        """The items whose plain objects are not up to date."""
+        return list(self._pending)
 
     @property
     def unsent(self) -> int:
-        return sum(item.unsent for item in self._behind)
+        return sum(item.unsent for item in self._pending)
 
     @property
     def lag(self) -> float:
         """The age of the oldest byte that the store lacks."""
-        now = self._clock()
-        return now - min((turn.since for turn in self._behind.values()), default=now)
+        now = clock.now()
+        times = (each.unsent_since for each in self._pending.values())
+        return now - min((time for time in times if time is not None), default=now)
 
-    def is_behind(self, item: Item) -> bool:
-        return item in self._behind
+    @property
+    def seconds_to_wait(self) -> float:
+        return self._due_at - clock.now()
+
+    def is_pending(self, item: Item) -> bool:
+        return item in self._pending
 
     def is_sending(self, item: Item) -> bool:
-        return item in self._running
+        return item in self._checkpoints.running
+
+    def is_only_journaled(self, item: Item) -> bool:
+        """Whether the journal has all of it, and the store refuses its checkpoint."""
+        return item.is_sent and self._is_refused(item)
+
+    def journal_of(self, key: str) -> Journal | None:
+        return self._journals.of(key) if self._journals else None
+
+    def resume(self, item: Item) -> None:
+        if journal := self.journal_of(item.key):
+            journal.resume(item)
 
     def want(self, item: Item, *, urgent: bool = False) -> None:
-        """The item has changed. It is sent within the interval, or at once if urgent."""
-        turn = self._behind.get(item)
-        if turn is None:
-            turn = self._behind[item] = _Turn(self._clock())
-        elif item in self._running:
-            turn.next = turn.next or _Turn(self._clock())
-            turn.next.urgent |= urgent
-            return
-        turn.urgent |= urgent
-        if urgent and not turn.taken and not turn.failures:
-            self._queue(item, turn)
+        """The item has changed. Its new bytes leave within the interval, or at once if urgent."""
+        now = clock.now()
+        if item not in self._pending:
+            self._pending[item] = Pending(item.generation, now, now, now)
+        pending = self._pending[item]
+        pending.saw(item, now)
+        pending.is_urgent |= urgent
+        if urgent and not pending.failures:
+            self._checkpoints.queue(item, is_direct=True)
             self._launch()
 
     def drop(self, item: Item) -> None:
-        """The item is gone. A send that has begun runs to its end."""
-        self._behind.pop(item, None)
+        """The item is gone. A write that has begun runs to its end."""
+        self._pending.pop(item, None)
 
     def tick(self) -> None:
-        now = self._clock()
-        due = [
-            (item, turn)
-            for item, turn in self._behind.items()
-            if not turn.taken
-            and turn.retry_at <= now
-            and (turn.urgent or (now - turn.since >= self._interval and not item.can_wait))
-        ]
-        self.budget.start_round()
-        for item, turn in sorted(due, key=lambda pair: _rank(*pair)):
-            if (
-                turn.urgent
-                or turn.failures
-                or self.budget.admits(item, item.repeated(self.store), now - turn.since, now)
-            ):
-                self._queue(item, turn)
+        now = clock.now()
+        is_due = now >= self._due_at
+        self._checkpoints.queue_retries()
+        if is_due:
+            self._due_at = now + self._interval
+            self._plan_checkpoints(now)
+        if is_due or self._is_flushing or self._packer.has_more:
+            self._start_packs(now)
         self._launch()
 
     def hurry(self) -> None:
         """Shutdown has begun: send sooner, retry sooner, and give up on stuck requests."""
-        now = self._clock()
-        self._interval = min(self._interval, 2)
-        self._longest_retry = 1
-        self.health.paused_until = 0
-        for turn in self._behind.values():
-            turn.retry_at = 0
-        for item, (task, started) in self._running.items():
-            if (
-                now - started > _STUCK_SECONDS
-                and item.unsent + item.repeated(self.store) < SMALL_BYTES
-            ):
-                task.cancel()
+        self._is_closing = True
+        self._interval = min(self._interval, _CLOSING_INTERVAL)
+        self._due_at = min(self._due_at, clock.now() + self._interval)
+        self.health.longest_retry = 1
+        self.health.paused_until = self._packer.retry_at = 0
+        self._checkpoints.cancel_stuck()
+        if self._packer.task and clock.now() - self._packer.started_at > STUCK_SECONDS:
+            self._packer.task.cancel()
 
     def send_now(self) -> None:
-        """Start on all that is behind, whatever the interval and the budget."""
-        for turn in self._behind.values():
-            for each in filter(None, (turn, turn.next)):
-                each.urgent = each.flushing = True
+        """Start on a pack and then on every checkpoint, whatever the interval and the budget."""
+        for item, pending in list(self._pending.items()):
+            pending.is_urgent, pending.retry_at = True, 0
+            self._checkpoints.queue(item, is_direct=True, is_last_try=True)
+        self._is_flushing = True
+        self._pack_first_until = clock.now() + _PACK_FIRST_SECONDS
         self.tick()
 
     async def flush(self) -> None:
-        """Send all that is behind now. Waits for as long as the store fails."""
-        waiting = self.behind
+        """Bring every plain object up to date. Waits for as long as the store is down."""
         self.send_now()
-        while waiting:
-            await asyncio.sleep(0.1 if len(waiting) > 1000 else 0.02)
-            self.tick()
-            # Only the end is checked, so that a pass costs little with many items.
-            while waiting and not self._is_flushing(waiting[-1]):
-                waiting.pop()
+        while waiting := [item for item in self._pending if self._is_awaited(item)]:
+            while waiting:
+                await asyncio.sleep(0.1 if len(waiting) > 1000 else 0.02)
+                # What a checkpoint has turned out not to take should not wait for the interval.
+                self._is_flushing |= self._is_refused(waiting[-1])
+                self.tick()
+                # Only the end is checked, so that a pass costs little with many items.
+                while waiting and not self._is_awaited(waiting[-1]):
+                    waiting.pop()
 
     async def idle(self) -> None:
-        """Wait until no send is under way."""
-        while self._running:
-            self._finished.clear()
-            await self._finished.wait()
+        """Wait until no write is under way."""
+        while tasks := self._tasks(lambda _: True):
+            await asyncio.wait(tasks)
+            await asyncio.sleep(0)
 
     async def stop(self, keep: Callable[[Item], bool] = lambda _: False) -> None:
-        """Abandon items. Their sends are cancelled, which aborts unfinished uploads."""
-        self._behind = {item: turn for item, turn in self._behind.items() if keep(item)}
-        tasks = [task for item, (task, _) in self._running.items() if not keep(item)]
+        """Abandon items. Their writes are cancelled, which aborts unfinished uploads."""
+        for item in [item for item in self._pending if not keep(item)]:
+            self.drop(item)
+        self._packer.has_more = self._is_flushing = False
+        tasks = self._tasks(lambda item: not keep(item))
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _is_flushing(self, item: Item) -> bool:
-        return item in self._behind and self._behind[item].flushing
+    def _tasks(self, chosen: Callable[[Item], bool]) -> list[asyncio.Task[None]]:
+        tasks = [task for item, (task, _) in self._checkpoints.running.items() if chosen(item)]
+        others = (self._packer.task, self._packer.upkeep)
+        return [*tasks, *(task for task in others if task)]
 
-    def _queue(self, item: Item, turn: _Turn) -> None:
-        turn.taken = True
-        self._lanes.push(item, item.unsent + item.repeated(self.store), _rank(item, turn))
+    def _is_refused(self, item: Item) -> bool:
+        return item in self._pending and self._pending[item].is_refused
+
+    def _is_awaited(self, item: Item) -> bool:
+        pending = self._pending.get(item)
+        if pending is None:
+            return False
+        if pending.is_urgent or (pending.queued_at is not None and pending.is_direct):
+            return True
+        can_be_packed = self.journal_of(item.key) is not None and not self._packer.is_hopeless
+        return pending.is_refused and can_be_packed and not (item.is_sent or item.must_wait)
+
+    def _plan_checkpoints(self, now: float) -> None:
+        optional = []
+        # The longest that a checkpoint can be put off and still be within the setting.
+        latest = self._max_checkpoint_lag - self._interval
+        for item, pending in list(self._pending.items()):
+            if pending.queued_at is not None or pending.retry_at > now or item.must_wait:
+                continue
+            if not item.writes or _is_mostly_new(item, PART_BYTES) or not self._journals:
+                self._checkpoints.queue(item, is_direct=True)
+            elif self._max_checkpoint_lag and now - pending.trailing_since >= latest:
+                self._checkpoints.queue(item, is_direct=False)
+            elif not self._checkpoints.would_be_refused(item):
+                optional.append((item, pending))
+        for item in self._budget.choose(optional, self.store, now):
+            self._checkpoints.queue(item, is_direct=False)
+
+    def _start_packs(self, now: float) -> None:
+        packer = self._packer
+        if packer.task or now < packer.retry_at or not self._may_write(now):
+            packer.has_more = True
+            return
+        work: defaultdict[Journal, list[Item]] = defaultdict(list)
+        due = [j for j in self._journals.opened.values() if j.has_news] if self._journals else []
+        is_hurried = self._is_closing or self._is_flushing
+        patience = 0 if is_hurried else _BACKGROUND_INTERVALS * self._interval
+        for item, pending in self._pending.items():
+            if self._goes_in_a_pack(item, pending, now) and (journal := self.journal_of(item.key)):
+                work[journal].append(item)
+                waited = now - (pending.unsent_since or now)
+                if item.priority is not Priority.BACKGROUND or waited >= patience:
+                    due.append(journal)
+        packer.has_more = self._is_flushing = False
+        if due:
+            packer.start({journal: work[journal] for journal in due}, self.tick)
+
+    def _goes_in_a_pack(self, item: Item, pending: Pending, now: float) -> bool:
+        if item.is_sent or item.must_wait:
+            return False
+        if pending.is_refused or pending.failures >= (1 if item.unsent <= PART_BYTES else 3):
+            return True
+        if pending.queued_at is None:
+            return bool(item.writes)
+        if not pending.is_direct:
+            return True
+        # A checkpoint is to carry these bytes. They go in a pack too only where it may be late.
+        if self._is_closing and item.writes and not item.key.endswith(layout.MANIFEST):
+            return not _is_mostly_new(item, SMALL_BYTES)
+        is_late = now - pending.queued_at >= self._interval * 0.9 and item.unsent <= SMALL_BYTES
+        is_growing = pending.changed_at > pending.queued_at
+        return is_late and (self._is_closing or is_growing or item.priority is Priority.RECORD)
+
+    def _may_write(self, now: float) -> bool:
+        """In an outage, one request at a time tries the store."""
+        if not self.health.is_down:
+            return True
+        started = [at for _, at in self._checkpoints.running.values()]
+        started += [self._packer.started_at] if self._packer.task else []
+        return now >= self.health.paused_until and all(now - at >= STUCK_SECONDS for at in started)
 
     def _launch(self) -> None:
-        now = self._clock()
-        while not (
-            self.health.is_down and (self._is_probing(now) or now < self.health.paused_until)
-        ):
-            if (found := self._lanes.pop()) is None:
-                return
-            self._start(*found)
+        now = clock.now()
+        if not (self._packer.task and now < self._pack_first_until):
+            while self._may_write(now) and self._checkpoints.start_next():
+                pass
 
-    def _is_probing(self, now: float) -> bool:
-        return any(now - started < _STUCK_SECONDS for _, started in self._running.values())
+    def _checkpointed(self, item: Item) -> None:
+        self._succeeded()
+        if journal := self.journal_of(item.key):
+            journal.checkpointed(item)
 
-    def _start(self, item: Item, lane: Lane) -> None:
-        turn = self._behind.get(item)
-        if turn is None or item in self._running:
-            lane.busy -= 1
-            if turn:
-                turn.taken = False
-            return
+    def _packed(self, made: Pack, read_at: float) -> None:
+        self._succeeded()
+        self._budget.journaled(made.written, len(made.content))
+        for item in made.finished:
+            if pending := self._pending.get(item):
+                pending.sent(item, read_at)
+        for item in made.gone:
+            self.drop(item)
 
-        def finished(task: asyncio.Task[bool]) -> None:
-            lane.busy -= 1
-            del self._running[item]
-            error = None if task.cancelled() else task.exception()
-            if not task.cancelled() and error is None and task.result():
-                self._wrote(item)
-            if self._behind.get(item) is turn:
-                self._settle(item, turn, error, done=not task.cancelled() and error is None)
-            self._finished.set()
-            self._launch()
-
-        task = asyncio.create_task(item.send(self.store))
-        task.add_done_callback(finished)
-        self._running[item] = (task, self._clock())
-
-    def _wrote(self, item: Item) -> None:
-        item.sends += 1
-        item.sent_at = self._clock()
+    def _succeeded(self) -> None:
         if self.health.is_down:
-            for turn in self._behind.values():
-                turn.retry_at = 0
+            self._packer.retry_at = 0
+            for pending in self._pending.values():
+                pending.retry_at *= pending.is_refused
         self.health.succeeded()
 
-    def _settle(self, item: Item, turn: _Turn, error: BaseException | None, *, done: bool) -> None:
-        now = self._clock()
-        following, turn.next, turn.taken = turn.next, None, False
-        if done:
-            del self._behind[item]
-            if following:
-                self._behind[item] = following
-                self.want(item, urgent=following.urgent)
-            return
-        turn.urgent |= bool(following and following.urgent)
-        if error is None:
-            return
-        turn.failures += 1
-        turn.retry_at = now + backoff(turn.failures, self._longest_retry)
-        if isinstance(error, StoreError):
-            self._ledger.count("store_errors")
-            self.health.failed(error, item.key, self.unsent, now, self._longest_retry)
-        elif isinstance(error, OSError):
-            structlog.get_logger().error(
-                "read_failed", key=item.key, error=error, hint="check the volume; it is tried again"
-            )
-        else:
-            structlog.get_logger().error("internal_error", key=item.key, exc_info=error)
-        # A flush does not wait for what waiting will not mend.
-        if turn.failures >= 3 and (isinstance(error, Refused) or not isinstance(error, StoreError)):
-            turn.flushing = False
+    def _failed(self, error: StoreError, key: str | None) -> None:
+        self._ledger.count("store_errors")
+        # Adding up the unsent bytes for each of thousands of failures would take seconds.
+        if clock.now() >= self._unsent_lately[0]:
+            self._unsent_lately = (clock.now() + 1, self.unsent)
+        self.health.failed(error, self._unsent_lately[1], key=key)
 
 
-def _rank(item: Item, turn: _Turn) -> float:
-    # One that keeps failing goes to the back, so that it is not the only one to try the store.
-    return max(turn.since, turn.retry_at) + (0 if turn.failures > 2 else _HANDICAP[item.priority])
+def _is_mostly_new(item: Item, least: int) -> bool:
+    """Whether a checkpoint would cost no more than twice what a pack would."""
+    is_answer = item.stored is None and f"/{layout.ANSWERS}/" in item.key
+    return item.unsent >= max(least, item.size // 2) and not is_answer

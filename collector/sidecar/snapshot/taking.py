@@ -9,8 +9,8 @@ from collector.format import layout, manifest
 from collector.rayio.session_folder import SessionFolder
 from collector.sidecar.daemon.ending import until, write_manifests
 from collector.sidecar.daemon.parts import Parts
-from collector.sidecar.mirror import Priority
 from collector.sidecar.snapshot import earlier
+from collector.sidecar.sources.logs.file import LogFile
 
 _POLL_SECONDS = 60
 _MANIFEST_SECONDS = 10
@@ -76,7 +76,7 @@ class Snapshot:
 
     async def _store_all(self) -> None:
         parts = self._parts
-        async with until(asyncio.get_running_loop().time() + _POLL_SECONDS, "poll"):
+        async with until(parts, asyncio.get_running_loop().time() + _POLL_SECONDS, "poll"):
             # In a copy, the port's number may be another Ray's.
             if parts.scraper and self._session.raylet == "alive":
                 await parts.scraper.scrape()
@@ -84,4 +84,4 @@ class Snapshot:
                 await parts.poller.cycle(final=True)
         await parts.store_all()
         # A live node writes on. What came after a log was sent is no part of the snapshot.
-        await parts.mirror.stop(lambda item: item.priority is Priority.RECORD or not item.sends)
+        await parts.mirror.stop(lambda item: not (isinstance(item, LogFile) and item.writes))

@@ -2,16 +2,21 @@
 
 import contextlib
 import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from collector.common import files
+from collector.format.pack import Record
 from collector.rayio import endpoints
-from collector.sidecar.mirror import Item, Mirror, Priority
-from collector.stores.base import BytesBody, Denied, NotFound, Store
+from collector.sidecar.mirror import FileBody, Gone, Item, Mirror, Priority, new_generation
+from collector.stores.base import Body, BytesBody, Denied, NotFound, Refused, Store
 
 _FOLDER = "_documents"
+_LONGEST_HEADER = 8192
 
 
 class _Header(msgspec.Struct):
@@ -22,79 +27,127 @@ class _Header(msgspec.Struct):
     merge_stored: bool = False
 
 
+class _Unchanged(Exception):
+    """Stops a write whose content has turned out to be the same as before."""
+
+
 class Document(Item):
-    __slots__ = ("_digest", "_folder", "_header", "_held", "_size")
+    __slots__ = ("_digest", "_folder", "_header", "_held")
 
     def __init__(self, folder: Path, key: str) -> None:
-        super().__init__(Priority.RECORD)
+        super().__init__(Priority.RECORD, new_generation())
         self._folder = folder
         self._header = _Header(key)
         self._digest = b""
-        self._size = 0
         self._held: bytes | None = None  # in memory only while the disk refuses it
 
     @property
     def key(self) -> str:
         return self._header.key
 
-    @property
-    def unsent(self) -> int:
-        return self._size
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Body]:
+        if self._held is not None:
+            yield BytesBody(self._held)
+            return
+        with contextlib.ExitStack() as stack:
+            for suffix in ("unsent", "sent"):
+                with contextlib.suppress(OSError, ValueError):
+                    file = stack.enter_context(open(files.open_regular(self._path(suffix)), "rb"))
+                    header = file.readline(_LONGEST_HEADER)
+                    self._header = msgspec.json.decode(header, type=_Header)
+                    self.size = os.fstat(file.fileno()).st_size - len(header)
+                    break
+            else:
+                self._digest = b""  # Someone removed its file, so the next save must write again.
+                raise Gone(self.key)
+            yield FileBody(file.fileno(), self.size, len(header))
 
     def load(self) -> bytes | None:
-        if self._held is not None:
-            return self._held
-        for suffix in ("unsent", "sent"):
-            with contextlib.suppress(OSError, ValueError):
-                header, _, body = self._path(suffix).read_bytes().partition(b"\n")
-                self._header = msgspec.json.decode(header, type=_Header)
-                return body
+        with contextlib.suppress(Gone, OSError), self.open() as body:
+            return body.read(0, body.size)
         return None
 
-    def write(self, body: bytes, *, merge_stored: bool = False) -> bool:
-        """Whether the content is new."""
-        digest = hashlib.sha256(body).digest()
-        if digest == self._digest:
+    def exists(self) -> bool:
+        with contextlib.suppress(Gone), self.open():
+            return True
+        return False
+
+    def forget_content(self) -> None:
+        """Have the next write count as new."""
+        self._digest = b""
+
+    def write(self, body: bytes | Iterable[bytes], *, merge_stored: bool = False) -> bool:
+        """Whether the content is new. Raises `OSError` if the disk refuses one given in pieces."""
+        if isinstance(body, bytes) and hashlib.sha256(body).digest() == self._digest:
             return False
-        self._digest, self._size = digest, len(body)
         self._header.merge_stored |= merge_stored
-        self._persist(body)
-        return True
+        digest, size = hashlib.sha256(), 0
 
-    async def send(self, store: Store) -> bool:
-        stored = None
-        if self._header.merge_stored:
-            stored = b""
-            with contextlib.suppress(NotFound, Denied):
-                stored = await store.read(self.key)
-        body = self.load()
-        if body is None:
-            self._digest = b""  # Someone removed its file, so the next save must write it again.
-            return False
-        if stored is not None:
-            body = endpoints.merge_datasets(stored, body)
-            self._header.merge_stored = False
-            self._digest = b""
-            self.write(body)
-        digest = self._digest
-        await store.put(self.key, BytesBody(body))
-        if digest == self._digest and self._held is None:
-            with contextlib.suppress(OSError):
-                self._path("unsent").replace(self._path("sent"))
-        return True
+        def pieces() -> Iterator[bytes]:
+            nonlocal size
+            for piece in [body] if isinstance(body, bytes) else body:
+                digest.update(piece)
+                size += len(piece)
+                yield piece
+            if digest.digest() == self._digest:
+                raise _Unchanged
 
-    def _persist(self, body: bytes) -> None:
         try:
-            files.replace(self._path("unsent"), msgspec.json.encode(self._header) + b"\n" + body)
+            header = msgspec.json.encode(self._header) + b"\n"
+            files.replace(self._path("unsent"), itertools.chain([header], pieces()))
             self._held = None
+        except _Unchanged:
+            return False
         except OSError:
-            self._held = body
-            # After a restart, an older copy must not overwrite this one in the store.
-            with contextlib.suppress(OSError):
-                self._path("unsent").replace(self._path("sent"))
+            if not isinstance(body, bytes):
+                raise
+            self._held, digest, size = body, hashlib.sha256(body), len(body)
+            self._mark_sent()  # After a restart, an older copy must not overwrite this one.
+        self.start_generation()
+        self._digest, self.size = digest.digest(), size
+        return True
+
+    def record(self, path: str, body: Body, end: int) -> Record:
+        return Record(path, self.generation, self.stored, end, [], full_size=body.size)
+
+    async def checkpoint(self, store: Store) -> None:
+        if self._header.merge_stored:
+            await self._merge_stored(store)
+        with self.open() as body:
+            generation = self.generation
+            try:
+                await store.put(self.key, body)
+            except (Refused, Denied):
+                # A marker says all that it has to by being there.
+                if body.size or not await _exists(store, self.key):
+                    raise
+        self.checkpointed(generation, body.size)
+        if self.is_stored and self._held is None:
+            self._mark_sent()
+
+    async def _merge_stored(self, store: Store) -> None:
+        stored = b""
+        with contextlib.suppress(NotFound, Denied):
+            stored = await store.read(self.key)
+        if (body := self.load()) is not None:
+            self._header.merge_stored = False
+            self.forget_content()
+            self.write(endpoints.merge_datasets(stored, body))
+
+    def _mark_sent(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path("unsent").replace(self._path("sent"))
 
     def _path(self, suffix: str) -> Path:
         return self._folder / f"{hashlib.sha256(self.key.encode()).hexdigest()[:32]}.{suffix}"
+
+
+async def _exists(store: Store, key: str) -> bool:
+    with contextlib.suppress(NotFound, Denied):
+        await store.stat(key)
+        return True
+    return False
 
 
 def stored_document(spool_root: Path, key: str) -> bytes | None:
@@ -113,31 +166,45 @@ class Documents:
     def recover(self) -> None:
         for entry in files.children(self._folder):
             if entry.name.endswith(".unsent"):
-                first_line = files.read_start(Path(entry.path), 8192).partition(b"\n")[0]
+                first_line = files.read_start(Path(entry.path), _LONGEST_HEADER).partition(b"\n")[0]
                 with contextlib.suppress(ValueError):
-                    key = msgspec.json.decode(first_line, type=_Header).key
-                    if (body := self.load(key)) is not None:
-                        self.save(key, body)
+                    document = self._get(msgspec.json.decode(first_line, type=_Header).key)
+                    if document.exists():
+                        self._mirror.want(document, urgent=True)
+
+    def has(self, key: str) -> bool:
+        return self._get(key).exists()
 
     def load(self, key: str) -> bytes | None:
         return self._get(key).load()
 
-    def save(self, key: str, body: bytes) -> bool:
-        """Have the body stored at once, unless it is unchanged. Returns whether it was new."""
-        return self._write(key, body, merge_stored=False)
+    def save(self, key: str, body: bytes | Iterable[bytes], *, can_wait: bool = False) -> bool:
+        """Have the body stored, unless it is unchanged. Returns whether it was new.
+
+        It is sent at once, in a request of its own. One that can wait goes through the journal.
+        """
+        document = self._get(key)
+        return document.write(body) and self._send(document, can_wait=can_wait)
+
+    def keep(self, key: str, body: bytes) -> None:
+        """Save the body on disk only. A restart sends it."""
+        self._get(key).write(body)
+
+    def renew(self, key: str, body: bytes) -> None:
+        """Have the body stored even if it is unchanged."""
+        self._get(key).forget_content()
+        self.save(key, body)
 
     def save_datasets(self, key: str, body: bytes) -> bool:
         """As `save`, but datasets of earlier answers stay."""
-        before = self.load(key)
+        document, before = self._get(key), self.load(key)
         merged = endpoints.merge_datasets(before, body) if before else body
-        return self._write(key, merged, merge_stored=before is None)
+        return document.write(merged, merge_stored=before is None) and self._send(document)
 
-    def _write(self, key: str, body: bytes, *, merge_stored: bool) -> bool:
-        document = self._get(key)
-        is_new = document.write(body, merge_stored=merge_stored)
-        if is_new:
-            self._mirror.want(document, urgent=True)
-        return is_new
+    def _send(self, document: Document, *, can_wait: bool = False) -> bool:
+        document.priority = Priority.BACKGROUND if can_wait else Priority.RECORD
+        self._mirror.want(document, urgent=not (can_wait and document.writes))
+        return True
 
     def _get(self, key: str) -> Document:
         if key not in self._documents:

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from isal import isal_zlib
 
-from collector.common import files
+from collector.common import clock, files
 from collector.format import layout
-from collector.sidecar.mirror import FileBody, FileChanged, Item, Priority
+from collector.format.pack import Record
+from collector.sidecar.mirror import FileBody, Gone, Item, Priority
 from collector.stores.base import Body, BytesBody, Store
 
 # Stands in a path for a session or node that is not known yet. No safe name starts with `_`.
@@ -39,22 +41,25 @@ class Keeper(Protocol):
     compress: bool
 
     def sending(self, segment: "Segment") -> None: ...
-    def sent(self, segment: "Segment", size: int) -> None: ...
+    def checkpointed(self, segment: "Segment", new_bytes: int) -> None: ...
+    def refused(self, segment: "Segment", size_limit: int) -> None: ...
     def vanished(self, segment: "Segment") -> None: ...
 
 
 class Segment(Item):
-    __slots__ = ("_keeper", "address", "created_ns", "path", "sealed", "size", "stored")
+    __slots__ = ("_is_copy", "_keeper", "address", "created_ns", "opened_at", "path", "sealed")
 
     def __init__(self, keeper: Keeper, address: Address, created_ns: int) -> None:
-        super().__init__(Priority.RECORD)
+        is_metrics = address.stream == layout.METRICS
+        # A segment is never rewritten, so its generation is the same after a restart.
+        super().__init__(Priority.BACKGROUND if is_metrics else Priority.RECORD, 1)
         self._keeper = keeper
         self.address = address
         self.created_ns = created_ns
+        self.opened_at = clock.now()
         self.path = self._path_for(address)
-        self.size = 0
-        self.stored = 0
         self.sealed = False
+        self._is_copy = False  # made of a segment that the store refused
 
     @property
     def key(self) -> str:
@@ -64,11 +69,9 @@ class Segment(Item):
         )
 
     @property
-    def unsent(self) -> int:
-        return self.size - self.stored
-
-    def repeated(self, store: Store) -> int:
-        return self.stored
+    def waiting(self) -> int:
+        """The bytes that must stay on disk until a checkpoint has them."""
+        return self.size - (self.stored or 0)
 
     def write(self, data: bytes | memoryview) -> None:
         """Add whole lines, or nothing. Raises `OSError`."""
@@ -113,17 +116,49 @@ class Segment(Item):
             for folder in self.path.relative_to(self._keeper.root).parents[:-1]:
                 (self._keeper.root / folder).rmdir()
 
-    async def send(self, store: Store) -> bool:
-        self._keeper.sending(self)
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Body]:
         try:
             with open(files.open_regular(self.path), "rb", buffering=0) as file:
-                plain = FileBody(file.fileno(), self.size)
-                await store.put(self.key, await _gzip(plain) if self._is_compressed else plain)
-        except (FileNotFoundError, NotADirectoryError, FileChanged):
+                yield FileBody(file.fileno(), self.size)
+        except (FileNotFoundError, NotADirectoryError, Gone) as error:
             self._keeper.vanished(self)
-            return False
-        self._keeper.sent(self, plain.size)
-        return True
+            raise Gone(str(self.path)) from error
+
+    def record(self, path: str, body: Body, end: int) -> Record:
+        return Record(path, self.generation, self.stored or 0, end, [])
+
+    async def checkpoint(self, store: Store) -> None:
+        self._keeper.sending(self)
+        with self.open() as body:
+            await store.put(self.key, await _gzip(body) if self._is_compressed else body)
+        before = self.stored or 0
+        self.checkpointed(self.generation, body.size)
+        self._keeper.checkpointed(self, body.size - before)
+
+    def refused(self, size_limit: int) -> None:
+        self._keeper.refused(self, size_limit)
+
+    def copies(self, size_limit: int) -> list["Segment"]:
+        """New segments with the lines that its object lacks, or none if they would not help."""
+        is_too_large = self.size > size_limit
+        if not is_too_large and (self._is_copy or not self.sealed):
+            return []
+        copies: list[Segment] = []
+        try:
+            with self.open() as body:
+                groups = list(_grouped(body.read(self.stored or 0, body.size), size_limit))
+            if is_too_large and len(groups) == 1 and not self.stored:
+                return []  # It is one long line.
+            for number, lines in enumerate(groups, 1):
+                copy = Segment(self._keeper, self.address, self.created_ns + number)
+                copy._is_copy = copy.sealed = True
+                copy.write(lines)
+                copies.append(copy)
+        except (OSError, Gone):
+            while copies:
+                copies.pop().remove()
+        return copies
 
     @property
     def _is_compressed(self) -> bool:
@@ -132,6 +167,16 @@ class Segment(Item):
     def _path_for(self, address: Address) -> Path:
         folder = self._keeper.root / address.session / address.node / address.stream
         return folder / f"{self.created_ns}.jsonl"
+
+
+def _grouped(data: bytes, size_limit: int) -> Iterator[bytes]:
+    """Whole lines, in groups within the limit where the lines allow."""
+    start = 0
+    while start < len(data):
+        end = data.rfind(b"\n", start, min(len(data), start + size_limit)) + 1
+        end = end or data.find(b"\n", start) + 1 or len(data)
+        yield data[start:end]
+        start = end
 
 
 async def _gzip(body: Body) -> Body:

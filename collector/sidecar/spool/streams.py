@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from collector.common import own_log
+from collector.common import clock, own_log
 from collector.common.text import byte_size
 from collector.format import layout
 from collector.rayio.session_folder import SessionFolders
@@ -17,13 +17,16 @@ from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
 from collector.sidecar.spool.recovery import find_segments
+from collector.sidecar.spool.register import Register
 from collector.sidecar.spool.segment import PENDING, Address, Segment
 
 _SEGMENT_BYTES = 8 * 2**20
-# An open segment is sent whole each time, so one of this size is sealed instead.
+# A segment this large at a checkpoint is sealed, so that those bytes are not sent a second time.
 _RESEND_BYTES = 2**20
+_NAME_GAP = 1000
 _METRICS_SECONDS = 3600
 _SHED_METRICS_AT = 0.8
+_CLEANERS = "keep cleaners out of RAY_COLLECTOR_EVENT_DATA_DIR"
 
 
 class SpoolUnavailable(Exception):
@@ -42,7 +45,7 @@ class Spool:
         self.root = spool_root(settings)
         self.compress = settings.event_compression_enabled
         self.limit = settings.event_max_disk_mb * 2**20
-        self.unsent = 0
+        self.unsent = 0  # bytes on disk that no checkpoint holds
         self._sessions = sessions
         self._mirror = mirror
         self._ledger = ledger
@@ -52,31 +55,40 @@ class Spool:
         )
         self._segments: dict[Segment, None] = {}
         self._open: dict[tuple[Address, bool], Segment] = {}
-        self._early_ns = itertools.count(time.time_ns())
+        self._unfiled: dict[Segment, None] = {}
+        self._register = Register(self.root, mirror.store.location)
+        # The key of each segment that was copied into others, by the last of those.
+        self._originals: dict[Segment, tuple[str, list[Segment]]] = {}
+        self._early_ns = itertools.count(time.time_ns(), _NAME_GAP)
         self._last_ns = time.time_ns() + 10**6
         self._is_failing = False
         self._drained = asyncio.Event()
 
     @property
-    def pending(self) -> list[Segment]:
+    def unfiled(self) -> list[Segment]:
         """Segments that wait to learn their session or node."""
-        return [segment for segment in self._segments if not segment.address.is_known]
+        return list(self._unfiled)
 
     def state_path(self, session: str, name: str) -> Path:
         """Where a source may keep its positions. The folder may not exist yet."""
         return self.root / session / name
 
     def recover(self) -> None:
-        for address, created_ns in find_segments(self.root):
+        found = list(find_segments(self.root))
+        for address in self._register.missing(found):
+            self._lose(address, 0, "spool_deleted", _CLEANERS)
+        for address, created_ns in found:
             segment = Segment(self, address, created_ns)
             try:
                 segment.repair()
             except OSError as error:
-                self._lose(segment, "spool_unreadable", f"{error.strerror}; check its owner")
+                self._lose(address, 0, "spool_unreadable", f"{error.strerror}; check its owner")
                 continue
             self._last_ns = max(self._last_ns, created_ns)
-            self._segments[segment] = None
+            self._add(segment)
             self.unsent += segment.size
+            if address.is_known:
+                self._mirror.resume(segment)
             self._seal(segment)
 
     def append(
@@ -132,8 +144,11 @@ class Spool:
         fill = self.unsent / self.limit
         if fill < 0.5 or self._mirror.health.is_down:
             return
-        for segment in self._open.values():
-            self._announce(segment, urgent=True)
+        # Only a checkpoint frees disk space.
+        is_crowded = sum(segment.waiting for segment in self._open.values()) > self.limit / 4
+        for segment in list(self._open.values()):
+            if is_crowded or segment.waiting >= _RESEND_BYTES:
+                self._seal(segment)
         with contextlib.suppress(TimeoutError):
             # Ray gives up on an answer after 3 s.
             async with asyncio.timeout(2.5 if fill >= 1 else 0.15 * (fill - 0.5)):
@@ -143,39 +158,53 @@ class Spool:
 
     def tend(self, *, final: bool = False) -> None:
         """File what can now be filed, and seal what is old."""
-        for segment in self.pending:
+        for segment in self.unfiled:
             address = self._resolve(segment.address)
             if address != segment.address:
-                self._seal(segment)
+                self._close(segment)
                 try:
                     segment.move(address)
                 except OSError:
                     segment.address = address  # It can still be sent from where it is.
-                self._announce(segment, urgent=True)
-        now = time.time_ns()
+                del self._unfiled[segment]
+                self._add(segment)
+                self._seal(segment)
+        now = clock.now()
         for segment in list(self._open.values()):
             is_metrics = segment.address.stream == layout.METRICS
-            age = (now - segment.created_ns) / 1e9
-            if final or age >= (_METRICS_SECONDS if is_metrics else self._max_age):
+            if final or now - segment.opened_at >= (
+                _METRICS_SECONDS if is_metrics else self._max_age
+            ):
                 self._seal(segment)
+        self._register.compact(self._segments)
 
     def sending(self, segment: Segment) -> None:
         if segment.size >= _RESEND_BYTES and segment.address.stream != layout.METRICS:
             self._close(segment)
 
-    def sent(self, segment: Segment, size: int) -> None:
+    def checkpointed(self, segment: Segment, new_bytes: int) -> None:
         if segment in self._segments:
-            self.unsent -= size - segment.stored
-            segment.stored = size
+            self.unsent -= new_bytes
             self._drained.set()
-            if segment.sealed and not segment.unsent:
+            if segment.sealed and not segment.waiting:
                 self._discard(segment)
+
+    def refused(self, segment: Segment, size_limit: int) -> None:
+        """Copy what its object lacks into new segments, which are smaller and replace nothing."""
+        is_idle = segment in self._segments and not self._mirror.is_sending(segment)
+        if not (is_idle and (copies := segment.copies(size_limit))):
+            return
+        for copy in copies:
+            self._add(copy)
+            self.unsent += copy.size
+            self._originals[copy] = (segment.key, copies)
+        self._discard(segment)
+        for copy in copies:
+            self._announce(copy, urgent=True)
 
     def vanished(self, segment: Segment) -> None:
         if segment.unsent and segment in self._segments:
-            self._lose(
-                segment, "spool_deleted", "keep cleaners out of RAY_COLLECTOR_EVENT_DATA_DIR"
-            )
+            self._lose(segment.address, segment.unsent, "spool_deleted", _CLEANERS)
         self._discard(segment)
 
     def _resolve(self, address: Address) -> Address:
@@ -190,7 +219,8 @@ class Spool:
     def _write(self, address: Address, early: bool, data: bytes, start: int) -> int:
         """Write as many lines as fit in the open segment, and return where they end."""
         segment = self._open.get((address, early)) or self._create(address, early)
-        end = data.rfind(b"\n", start, start + self._max_size - segment.size) + 1
+        max_size = min(self._max_size, self._mirror.health.size_limit)
+        end = data.rfind(b"\n", start, max(start, start + max_size - segment.size)) + 1
         if not end and not segment.size:
             end = data.find(b"\n", start) + 1 or len(data)  # A line is never cut.
         if end:
@@ -205,32 +235,42 @@ class Spool:
                 else:
                     self._seal(segment)  # Sending it frees its space.
                 raise
+            if segment.size == end - start:
+                self._register.add(segment)
             self.unsent += end - start
             self._announce(segment)
-        if end < len(data) or segment.size >= self._max_size:
+        if end < len(data) or segment.size >= max_size:
             self._seal(segment)
         return end or start
 
     def _create(self, address: Address, early: bool) -> Segment:
-        # Names must sort by arrival, even if the clock steps back.
-        self._last_ns = max(self._last_ns + 1, time.time_ns())
+        # Names must sort by arrival, even if the clock steps back. The gaps are for `refused`.
+        self._last_ns = max(self._last_ns + _NAME_GAP, time.time_ns())
         created_ns = next(self._early_ns) if early else self._last_ns
         segment = self._open[address, early] = Segment(self, address, created_ns)
-        self._segments[segment] = None
+        self._add(segment)
         return segment
 
+    def _add(self, segment: Segment) -> None:
+        self._segments[segment] = None
+        if not segment.address.is_known:
+            self._unfiled[segment] = None
+        if segment.size:
+            self._register.add(segment)
+
     def _announce(self, segment: Segment, *, urgent: bool = False) -> None:
-        if segment.unsent and segment.address.is_known:
+        if segment.waiting and segment.address.is_known:
             self._mirror.want(segment, urgent=urgent)
 
     def _close(self, segment: Segment) -> None:
-        if not segment.sealed:
-            segment.sealed = True
-            self._open = {key: other for key, other in self._open.items() if other is not segment}
+        segment.sealed = True
+        for early in (False, True):
+            if self._open.get((segment.address, early)) is segment:
+                del self._open[segment.address, early]
 
     def _seal(self, segment: Segment) -> None:
         self._close(segment)
-        if segment.unsent:
+        if segment.waiting:
             self._announce(segment, urgent=True)
         else:
             self._discard(segment)
@@ -239,11 +279,19 @@ class Spool:
         if segment in self._segments:
             self._close(segment)
             del self._segments[segment]
-            self.unsent -= segment.unsent
-            segment.stored = segment.size
+            self._unfiled.pop(segment, None)
+            self.unsent -= segment.waiting
+            self._register.remove(segment)
             segment.remove()
-            if not self._mirror.is_sending(segment):
-                self._mirror.drop(segment)
+            self._mirror.drop(segment)
+            self._retire_original(segment)
+
+    def _retire_original(self, copy: Segment) -> None:
+        """Once its copies are stored, the journal need not show a refused segment's lines too."""
+        key, copies = self._originals.pop(copy, ("", []))
+        journal = self._mirror.journal_of(key)
+        if journal and all(each.is_stored for each in copies):
+            journal.note(key, 0, 0)
 
     def _shed_metrics(self) -> None:
         for segment in list(self._segments):
@@ -261,9 +309,6 @@ class Spool:
         node = None if node == PENDING else node
         self._ledger.lose("metrics_dropped", "metrics", size, session=session, node=node, hint=hint)
 
-    def _lose(self, segment: Segment, kind: str, hint: str) -> None:
-        address = segment.address
+    def _lose(self, address: Address, size: int, kind: str, hint: str) -> None:
         session, node = (address.session, address.node) if address.is_known else (None, None)
-        self._ledger.lose(
-            kind, address.stream, segment.unsent, session=session, node=node, hint=hint
-        )
+        self._ledger.lose(kind, address.stream, size, session=session, node=node, hint=hint)

@@ -1,4 +1,4 @@
-"""One log, and how its object is brought up to date."""
+"""One log: whether it still continues what the store has, and how its object is written."""
 
 import contextlib
 import os
@@ -9,18 +9,26 @@ from typing import Protocol
 
 from collector.common import files
 from collector.format import layout
-from collector.sidecar.mirror import FileBody, FileChanged, Item, Mirror, Priority
+from collector.format.pack import Record
+from collector.sidecar.mirror import FileBody, Gone, Item, Mirror, Priority
 from collector.sidecar.sources.logs.holds import Holds
-from collector.sidecar.sources.logs.positions import Position, checksum
-from collector.stores.base import Conflict, Denied, NotFound, Store, Stored
+from collector.sidecar.sources.logs.positions import (
+    SAMPLE_BYTES,
+    Position,
+    Unsent,
+    checksum,
+    has_checksum,
+)
+from collector.stores.base import Body, Conflict, Denied, NotFound, Store, Stored
 
-_CHATTER = re.compile(
+_RAYS_OWN = re.compile(
     r"(debug_state|raylet|gcs_server|dashboard|monitor|log_monitor|runtime_env_agent"
     r"|ray_client_server|python-core-)[^/]*(?<!\.err)"
 )
 # A second write within this long of the first may leave the mtime as it was.
 _MTIME_GRAIN_NS = 50_000_000
 _OVERLAP = 2**16
+_HEAD_BYTES = 512
 
 
 class Home(Protocol):
@@ -31,9 +39,11 @@ class Home(Protocol):
     mirror: Mirror
     holds: Holds
 
-    def stored(self, file: "LogFile", position: Position, sent: int) -> None: ...
+    def save(self, file: "LogFile") -> None: ...
+    def count(self, file: "LogFile", counter: str, amount: int) -> None: ...
     def may_overwrite(self, file: "LogFile", status: os.stat_result) -> bool: ...
-    def overwritten(self, file: "LogFile", size: int) -> None: ...
+    def replaced(self, file: "LogFile") -> None: ...
+    def is_searching_for(self, name: str) -> bool: ...
     def unreadable(self, path: str, error: OSError) -> None: ...
 
 
@@ -41,89 +51,158 @@ class LogFile(Item):
     """Stands for one key. The file behind it changes when Ray rotates or recreates it."""
 
     __slots__ = (
+        "_check",
+        "_checked",
         "_home",
-        "doubt",
+        "_is_saved",
+        "_same_mtime_ns",
+        "_stored_check",
+        "_tag",
         "held",
         "inode",
+        "is_recorded",
         "mtime_ns",
         "name",
         "node",
         "path",
-        "position",
         "previous",
         "recheck",
         "scan",
-        "size",
     )
+    # Most logs belong to short-lived workers, and are whole after their second write.
+    has_free_checkpoint = True
 
     def __init__(self, home: Home, position: Position) -> None:
-        is_chatter = _CHATTER.fullmatch(position.name)
-        super().__init__(Priority.CHATTER if is_chatter else Priority.OUTPUT)
+        is_rays_own = _RAYS_OWN.fullmatch(position.name)
+        super().__init__(
+            Priority.BACKGROUND if is_rays_own else Priority.OUTPUT, position.generation
+        )
         self._home = home
         self.name = self.path = position.name
         self.node = position.node
-        self.position = position
         # As the last scan saw it.
         self.inode, self.size, self.mtime_ns = position.inode, position.size, position.mtime_ns
         self.scan = 0
         self.recheck = True  # The next scan must look at it, changed or not.
-        self.doubt = True  # The store may have taken a write that we have no record of.
+        self.is_recorded = False  # whether it has an `Unsent` on disk
         self.held: int | None = None
         self.previous: LogFile | None = None  # the generation before this one
+        self.writes = max(position.writes, position.tag is not None)
+        self._tag, self._stored_check = position.tag, position.check
+        if position.tag is not None:
+            self.stored = self.sent = position.size
+        self._is_saved = position.tag is not None
+        # The content is known by the checksum of all that was sent, or else of its first bytes.
+        self._checked, self._check = position.size, position.check
+        # The file's mtime when it was last found to hold just what was sent, or 0.
+        self._same_mtime_ns = position.mtime_ns
 
     @property
     def key(self) -> str:
         return self._home.keys.log(self.node, self.name)
 
     @property
-    def unsent(self) -> int:
-        return self.size - self.position.size if self.size > self.position.size else self.size
+    def position(self) -> Position:
+        mtime_ns = self._same_mtime_ns if self.is_stored else 0
+        checkpoint = (self.stored or 0, mtime_ns, self._stored_check, self._tag)
+        return Position(self.name, self.node, self.inode, *checkpoint, self.generation, self.writes)
 
     @property
-    def is_stored(self) -> bool:
-        at = self.position
-        return at.tag is not None and (at.size, at.mtime_ns) == (self.size, self.mtime_ns)
+    def content(self) -> Unsent:
+        name = f"{self.node}/{self.generation}/{self.name}"
+        return Unsent(name, self.inode, self.size, self.sent or 0, self._checked, self._check)
 
     @property
-    def can_wait(self) -> bool:
-        # Its object is the only copy of the previous generation until that has its own.
-        return self.previous is not None and self._home.mirror.is_behind(self.previous)
+    def must_wait(self) -> bool:
+        # Until a rotated generation is stored under its own name, this key has its only copy.
+        previous = self.previous
+        if previous and not previous.is_sent and self._home.mirror.is_pending(previous):
+            return True
+        self.previous = None
+        return self._home.is_searching_for(self.name)
 
-    def repeated(self, store: Store) -> int:
-        at = self.position
-        if at.tag is None or self.size <= at.size or store.can_append(Stored(at.size, at.tag)):
-            return 0
-        return at.size
+    def appends(self, store: Store) -> bool:
+        if self.stored is None or self._tag is None or self.size <= self.stored:
+            return False
+        return store.can_append(Stored(self.stored, self._tag))
 
     def release(self) -> None:
         self._home.holds.release(self.held)
         self.held = None
 
-    def continues(self, earlier: Position) -> bool:
-        """Whether this file starts with the bytes that were stored as `earlier`."""
-        with contextlib.suppress(OSError), self._open() as descriptor:
-            return self.size >= earlier.size and checksum(descriptor, earlier.size) == earlier.check
+    def start_generation(self) -> None:
+        super().start_generation()
+        self._tag, self.is_recorded = None, False
+        self.size = self._checked = self._check = self._stored_check = self._same_mtime_ns = 0
+        self._save()
+
+    def continues(self, content: Unsent) -> bool:
+        """Whether this file starts with that content."""
+        with contextlib.suppress(OSError), self._descriptor() as descriptor:
+            return holds_content(descriptor, content)
         return False
 
-    async def send(self, store: Store) -> bool:
-        self.previous = None
-        for _ in range(3):
-            try:
-                with self._open() as descriptor:
-                    return await self._send(store, descriptor)
-            except FileChanged:
-                continue
-            except PermissionError as error:
-                self._home.unreadable(self.path, error)
-                break
-            except (FileNotFoundError, NotADirectoryError):
-                break
-        # The next scan finds where it went, or names its loss.
-        self.recheck = True
-        return False
+    def verify(self) -> None:
+        """Notice a rewrite, or learn how a new file starts, so that a later one is noticed."""
+        with contextlib.suppress(Gone, OSError), self.open():
+            pass
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[int]:
+    def open(self) -> Iterator[FileBody]:
+        try:
+            with self._descriptor() as descriptor:
+                yield FileBody(descriptor, self._examine(descriptor))
+        except PermissionError as error:
+            self._home.unreadable(self.path, error)
+            self.recheck = True
+            raise Gone(self.path) from error
+        except (FileNotFoundError, NotADirectoryError, Gone) as error:
+            self.recheck = True  # The next scan finds where it went, or names its loss.
+            raise Gone(self.path) from error
+
+    def record(self, path: str, body: Body, end: int) -> Record:
+        assert isinstance(body, FileBody)
+        return Record(path, self.generation, self.stored, end, [], checksum(body.descriptor, end))
+
+    def journaled(self, record: Record) -> None:
+        if record.generation != self.generation or record.size < (self.sent or 0):
+            return
+        super().journaled(record)
+        self._checked, self._check = record.size, record.checksum
+        self.size = max(self.size, record.size)
+        self._same_mtime_ns, self.recheck = 0, True
+        if not self._is_saved:
+            self._save()
+        if self.is_sent and self._home.holds.is_scarce:
+            self.release()
+
+    async def checkpoint(self, store: Store) -> None:
+        with self.open() as body:
+            generation, check = self.generation, checksum(body.descriptor, body.size)
+            status, before = os.fstat(body.descriptor), self.sent or 0
+            mtime_ns = _trusted_mtime(status) if status.st_size == body.size else 0
+            base = Stored(self.stored or 0, self._tag or "") if self.appends(store) else None
+            stored = await _write(store, self.key, body, base)
+            after = os.fstat(body.descriptor)
+        self._home.count(self, "log_files", int(not self.writes))
+        if generation == self.generation:
+            self._tag, self._stored_check = stored.tag, check
+            if body.size >= (self.sent or 0):
+                self._checked, self._check, self._same_mtime_ns = body.size, check, mtime_ns
+            self.recheck |= not mtime_ns or after.st_mtime_ns != mtime_ns
+            self.size = max(self.size, after.st_size)
+        self._home.count(self, "log_bytes_sent", max(0, body.size - before))
+        self.checkpointed(generation, body.size)
+        self._save()
+        if self.is_stored:
+            self.release()
+
+    def _save(self) -> None:
+        self._is_saved = True
+        self._home.save(self)
+
+    @contextlib.contextmanager
+    def _descriptor(self) -> Iterator[int]:
         path = f"{self._home.root}/{self.path}"
         if self.held is None and os.lstat(path).st_ino != self.inode:
             raise FileNotFoundError(path)
@@ -135,61 +214,58 @@ class LogFile(Item):
         finally:
             os.close(descriptor)
 
-    async def _send(self, store: Store, descriptor: int) -> bool:
-        before, status = self.position, os.fstat(descriptor)
-        size = status.st_size
-        is_recent = abs(time.time_ns() - status.st_mtime_ns) < _MTIME_GRAIN_NS
-        check = checksum(descriptor, size)
-        stored = None if before.tag is None else Stored(before.size, before.tag)
-        is_intact = size >= before.size and before.check == (
-            check if size == before.size else checksum(descriptor, before.size)
-        )
-        if stored and not is_intact and not self._home.may_overwrite(self, status):
-            raise FileNotFoundError(self.path)
-        # With a new mtime and no new bytes, a sample does not prove that nothing changed.
-        is_same = is_intact and size == before.size and before.mtime_ns in (0, status.st_mtime_ns)
-        body, sent = FileBody(descriptor, size), 0
-        wrote = not (stored and is_same and not self.doubt)
-        if stored is None or wrote:
-            self.doubt = True
-            grown_from = stored if is_intact and size > before.size else None
-            stored, sent = await _write(store, self.key, body, grown_from)
-        if self.position is not before:
-            return wrote  # Another file took the name meanwhile.
-        if before.tag is not None and not is_intact:
-            self._home.overwritten(self, before.size)
-        self.doubt = False
-        self.size, self.mtime_ns = size, status.st_mtime_ns
-        # Without an mtime the position matches no scan, so the file is compared once more.
-        mtime_ns = 0 if is_recent else status.st_mtime_ns
-        self.recheck = is_recent
-        position = Position(self.name, self.node, self.inode, size, mtime_ns, check, stored.tag)
-        self._home.stored(self, position, sent)
-        after = os.fstat(descriptor)
-        if (after.st_size, after.st_mtime_ns) == (size, status.st_mtime_ns):
-            self.release()
-        else:
-            self.size = after.st_size
-            self._home.mirror.want(self)
-        return wrote
+    def _examine(self, descriptor: int) -> int:
+        """Starts a new generation if the content was replaced. Returns the size."""
+        status = os.fstat(descriptor)
+        size, mtime_ns = status.st_size, _trusted_mtime(status)
+        if not holds_content(descriptor, self.content):
+            if not self._home.may_overwrite(self, status):
+                self.release()
+                raise Gone(self.path)
+            self._home.replaced(self)
+        elif size == self.sent and not mtime_ns:
+            self.recheck = True
+        elif size == self.sent and mtime_ns != self._same_mtime_ns:
+            # With a new mtime and no new bytes, a sample does not prove that nothing changed.
+            if size > SAMPLE_BYTES and self._same_mtime_ns:
+                self.start_generation()
+                self._home.mirror.want(self)
+            else:
+                self._same_mtime_ns = mtime_ns
+                if self.is_stored:
+                    self._save()
+        self.size = size
+        if not self.sent and self._checked < min(size, _HEAD_BYTES):
+            self._checked = min(size, _HEAD_BYTES)
+            self._check = checksum(descriptor, self._checked)
+        return size
 
 
-async def _write(
-    store: Store, key: str, body: FileBody, grown_from: Stored | None
-) -> tuple[Stored, int]:
-    """The new object, and how many bytes went to the store."""
-    if grown_from and store.can_append(grown_from):
+def holds_content(descriptor: int, content: Unsent) -> bool:
+    return os.fstat(descriptor).st_size >= content.size and has_checksum(
+        descriptor, content.checked, content.check
+    )
+
+
+def _trusted_mtime(status: os.stat_result) -> int:
+    """0 for a file that was written a moment ago, which then has to be compared once more."""
+    is_recent = abs(time.time_ns() - status.st_mtime_ns) < _MTIME_GRAIN_NS
+    return 0 if is_recent else status.st_mtime_ns
+
+
+async def _write(store: Store, key: str, body: FileBody, base: Stored | None) -> Stored:
+    if base:
         try:
-            return await store.append(key, body, grown_from), body.size - grown_from.size
+            return await store.append(key, body, base)
         except Conflict:
             # A write whose answer was lost may have landed. Ask the store where we are.
             with contextlib.suppress(Conflict, NotFound, Denied):
                 found = await store.stat(key)
                 start = max(0, found.size - _OVERLAP)
-                if grown_from.size < found.size <= body.size and body.read(
+                if base.size < found.size <= body.size and body.read(
                     start, found.size
                 ) == await store.read(key, start, found.size):
-                    if found.size == body.size:
-                        return found, 0
-                    return await store.append(key, body, found), body.size - found.size
-    return await store.put(key, body), body.size
+                    return (
+                        found if found.size == body.size else await store.append(key, body, found)
+                    )
+    return await store.put(key, body)

@@ -1,41 +1,34 @@
-"""One session's log folder: which file belongs under which name."""
+"""One session's log folder: which file belongs under which name, and what became of each."""
 
-import asyncio
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from pathlib import Path
 
 import structlog
 
+from collector.common import clock
 from collector.format import layout
 from collector.rayio.session_folder import SessionFolder
 from collector.sidecar.ledger import Ledger
-from collector.sidecar.mirror import Mirror
+from collector.sidecar.mirror import Mirror, new_generation
+from collector.sidecar.sources.logs.claims import Claim, Claims
 from collector.sidecar.sources.logs.file import LogFile
 from collector.sidecar.sources.logs.holds import Holds
-from collector.sidecar.sources.logs.positions import Position, PositionFile
-from collector.sidecar.sources.logs.walk import walk
+from collector.sidecar.sources.logs.positions import Position, Settled, Unsent
+from collector.sidecar.state_file import StateFile
 
-_OLD = "old/"
-_FILES_PER_TURN = 500
-
-
-@dataclass(frozen=True, slots=True)
-class _Displaced:
-    """A file that another has pushed from its name."""
-
-    position: Position
-    held: int | None
-    unsent: int
-    scan: int
+OLD = "old/"
 
 
 class LogFolder:
+    """A scan calls `begin_scan`, then `observe` for each file that has changed, then `end_scan`."""
+
     def __init__(
         self,
         session: SessionFolder,
         keys: layout.SessionKeys,
-        positions: PositionFile,
+        state: tuple[Path, Path],
         mirror: Mirror,
         holds: Holds,
         ledger: Ledger,
@@ -45,19 +38,20 @@ class LogFolder:
         self.keys = keys
         self.mirror = mirror
         self.holds = holds
-        self.changed_at = 0.0  # Unix time
+        self.scan = 0
+        self.changed_at = -float("inf")
         self.blocked: dict[str, str] = {}  # unreadable paths, and why
-        self._positions = positions
+        self.files: dict[str, LogFile] = {}
+        self.settled = Settled()
+        self.claims = Claims(StateFile(state[1], mirror.store.location, Unsent))
+        # Files that we alone still have open, or that the node's new id has taken the name of.
+        self.deleted: list[LogFile] = []
+        self._orphans: list[LogFile] = []
+        self._positions = StateFile(state[0], mirror.store.location, Position)
         self._ledger = ledger
-        self._scan = 0
-        self._first_node = session.nodes[0]
-        self._files: dict[str, LogFile] = {}
         self._generations: dict[tuple[str, int], LogFile] = {}
         self._rotating: set[str] = set()
-        self._displaced: list[_Displaced] = []
-        self._missing: list[LogFile] = []
-        for position in positions.load():
-            self._add(position)
+        self._load()
 
     @property
     def rotates(self) -> bool:
@@ -66,68 +60,103 @@ class LogFolder:
     @property
     def is_unsettled(self) -> bool:
         """Whether another scan has more to do, even if nothing changes."""
-        return bool(self._displaced) or any(
-            file.recheck and file.path not in self.blocked for file in self._files.values()
+        return bool(self.claims.open or self._orphans) or any(
+            file.recheck and file.path not in self.blocked for file in self.files.values()
         )
 
-    @property
-    def deleted(self) -> list[LogFile]:
-        """Files that exist only through our descriptor, oldest first."""
-        return [file for file in self._missing if file.held is not None]
+    def unsent(self) -> Iterator[LogFile]:
+        return (file for file in (*self.files.values(), *self._orphans) if not file.is_sent)
 
-    async def scan(self) -> None:
-        """Tell the mirror of every file that has changed."""
-        if self.session.nodes[0] != self._first_node:
-            # The id that we had assumed has given way to the real one.
-            self._first_node = self.session.nodes[0]
-            self.close()
-        self._scan += 1
-        self.blocked = {path: why for path, why in self.blocked.items() if path[-1] != "/"}
-        for count, (path, status) in enumerate(walk(self.root, self.unreadable), 1):
-            file = self._files.get(path.removeprefix(_OLD))
-            if (
-                file is not None
-                and not file.recheck
-                and file.mtime_ns == status.st_mtime_ns
-                and file.size == status.st_size
-                and file.inode == status.st_ino
-                and file.path == path
-            ):
-                file.scan = self._scan
-            else:
-                self._observe(path, status)
-            if count % _FILES_PER_TURN == 0:
-                await asyncio.sleep(0)
+    def begin_scan(self) -> None:
+        self.scan += 1
+        self.claims.erase_closed()
+
+    def name_of(self, path: str, status: os.stat_result) -> str:
+        """Ray moves dead workers' logs to `old/`, while its events name them as they were."""
+        name = path.removeprefix(OLD)
+        if name == path or path in self.files or path in self.settled.packed:
+            return path
+        return path if os.path.lexists(f"{self.root}/{name}") else name
+
+    def observe(self, name: str, path: str, status: os.stat_result) -> None:
+        base = layout.rotated_from(name)
+        file = self._generation(base, path, status) if base else self._live(name, status)
+        file.path = file.name if path == file.name else path
+        has_changed = (file.size, file.mtime_ns) != (status.st_size, status.st_mtime_ns)
+        if has_changed or not file.scan:
+            age = max(0, time.time() - status.st_mtime)
+            self.changed_at = max(self.changed_at, clock.now() - age)
+            self._ledger.saw_data(time.time() - age, session=self.session.name, node=file.node)
+        must_look, file.scan, file.recheck = has_changed or file.recheck, self.scan, False
+        if not must_look:
+            return
+        if status.st_size <= file.size or not file.sent:
+            file.verify()
+        file.size, file.mtime_ns = max(file.size, status.st_size), status.st_mtime_ns
+        self.claims.update(file)
+        if not file.is_stored and (has_changed or not self.mirror.is_pending(file)):
+            if file.held is None and not file.is_sent:
+                file.held = self.holds.take(f"{self.root}/{path}", file.inode, is_backup=bool(base))
+            self.mirror.want(file, urgent=bool(base))
+
+    def end_scan(self) -> None:
         self._account_for_the_missing()
-        if self._positions.lines > 2 * len(self._files) + 1000:
-            self._positions.rewrite(file.position for file in self._files.values())
+        self._account_for_orphans()
+        for claim in list(self.claims.open.values()):
+            self._account_for(claim)
+        for file in [f for f in self.files.values() if f.is_recorded and f.is_sent]:
+            self.claims.update(file)
+        if self._positions.is_bloated(len(self.files) + len(self.settled.packed)):
+            active = [file.position for file in self.files.values()]
+            self._positions.rewrite(each for group in (self.settled, active) for each in group)
+
+    def settle(self, file: LogFile) -> None:
+        """Keep only the position of a file that needs no work."""
+        if layout.parse_generation(file.name) is None and not self.mirror.is_pending(file):
+            file.release()
+            self.settled.put(self.files.pop(file.name).position)
 
     def close(self) -> None:
-        for file in list(self._files.values()):
-            self._forget(file)
-        while self._displaced:
-            self.holds.release(self._displaced.pop().held)
+        for file in [*self.files.values(), *self._orphans]:
+            self.mirror.drop(file)
+            file.release()
+        for claim in self.claims.open.values():
+            self.holds.release(claim.held)
+        self.claims.open.clear()
 
-    def give_up(self, file: LogFile, kind: str, hint: str) -> None:
-        self._lose(kind, file.name, file.node, file.unsent, hint)
+    def give_up(self, file: LogFile) -> None:
+        """Let go of a deleted file. What the store lacks of it is named by the next scan."""
         self._forget(file)
+        if not file.is_sent:
+            self.claims.add(Claim(file.content, 0))
 
-    def stored(self, file: LogFile, position: Position, sent: int) -> None:
-        if file.position.tag is None:
-            self._ledger.count("log_files", session=self.session.name, node=file.node)
-        self._ledger.count("log_bytes_sent", sent, session=self.session.name, node=file.node)
+    def save(self, file: LogFile) -> None:
         self.blocked.pop(file.path, None)
-        file.position = position
-        if self._files.get(file.name) is file:
-            self._positions.add(position)
+        if self.files.get(file.name) is file:
+            self._positions.write([file.position])
+
+    def count(self, file: LogFile, counter: str, amount: int) -> None:
+        self._ledger.count(counter, amount, session=self.session.name, node=file.node)
 
     def may_overwrite(self, file: LogFile, status: os.stat_result) -> bool:
+        if self.files.get(file.name) is not file or layout.parse_generation(file.name):
+            return False
         # A restarted raylet rewrites files, maybe since the last scan.
         self.session.refresh()
         return self.session.owner(status.st_mtime_ns) == file.node
 
-    def overwritten(self, file: LogFile, size: int) -> None:
-        self._lose_content(file.name, file.node, size)
+    def replaced(self, file: LogFile, held: int | None = None) -> None:
+        """The file has other content now. The old may have been rotated, by rename or by copy."""
+        if _is_rewritten_by_design(file.name):
+            self.holds.release(held)
+            self.claims.erase(file.content.name)
+        else:
+            self.claims.add(Claim(file.content, self.scan, held))
+        file.start_generation()
+        self.mirror.want(file)
+
+    def is_searching_for(self, name: str) -> bool:
+        return any(claim.content.log == name for claim in self.claims.open.values())
 
     def unreadable(self, path: str, error: OSError) -> None:
         self.blocked[path] = error.strerror or str(error)
@@ -138,80 +167,82 @@ class LogFolder:
             hint=f"the collector runs as uid {os.geteuid()}; give it Ray's runAsUser",
         )
 
-    def _observe(self, path: str, status: os.stat_result) -> None:
-        name = self._name(path, status)
-        base = layout.rotated_from(name)
-        file = self._generation(base, path, status) if base else self._live(name, status)
-        has_changed = (file.size, file.mtime_ns) != (status.st_size, status.st_mtime_ns)
-        if has_changed or not file.scan:
-            at = min(status.st_mtime_ns / 1e9, time.time())
-            self.changed_at = max(self.changed_at, at)
-            self._ledger.saw_data(at, session=self.session.name, node=file.node)
-        file.path = file.name if path == file.name else path
-        file.size, file.mtime_ns = status.st_size, status.st_mtime_ns
-        must_look = has_changed or file.recheck
-        file.scan, file.recheck = self._scan, False
-        if must_look and not file.is_stored:
-            self._want(file, is_backup=bool(base))
+    def _load(self) -> None:
+        for name, position in self._positions.read():
+            if position:
+                self.settled.put(position)
+            else:
+                self.settled.packed.pop(name, None)
+        for name in [name for name in self.settled.packed if layout.parse_generation(name)]:
+            self._known(name)
 
-    def _want(self, file: LogFile, *, is_backup: bool) -> None:
-        if file.held is None:
-            file.held = self.holds.take(f"{self.root}/{file.path}", file.inode, is_backup=is_backup)
-        self.mirror.want(file, urgent=is_backup)
+        def is_sent(content: Unsent) -> bool:
+            position = self.settled.get(content.log)
+            file = self.files.get(content.log) or (position and self._resumed(position))
+            is_same = file is not None and file.generation == content.generation
+            return bool(file and is_same and file.sent is not None and file.sent >= content.size)
 
-    def _name(self, path: str, status: os.stat_result) -> str:
-        """Ray moves dead workers' logs to `old/`, while its events name them as they were."""
-        name = path.removeprefix(_OLD)
-        if name == path or path in self._files:
-            return path
-        other = self._files.get(name)
-        is_taken = other and other.scan == self._scan and other.inode != status.st_ino
-        return path if is_taken else name
+        self.claims.load(self.root, is_sent)
+
+    def _known(self, name: str) -> LogFile | None:
+        if name not in self.files and (position := self.settled.get(name)):
+            del self.settled.packed[name]
+            self._add(self._resumed(position))
+        return self.files.get(name)
+
+    def _resumed(self, position: Position) -> LogFile:
+        file = LogFile(self, position)
+        self.mirror.resume(file)
+        return file
 
     def _live(self, name: str, status: os.stat_result) -> LogFile:
         node = self.session.owner(status.st_mtime_ns)
-        file = self._files.get(name)
+        file = self._known(name)
         # A backup's inode can only come back here once that backup is gone.
         self._generations.pop((name, status.st_ino), None)
         if file and file.node != node:
-            self._forget(file)
+            # What the old node wrote is still to be stored under the old node.
+            self._orphans.append(self.files.pop(name))
+            if not file.is_stored:
+                self.mirror.want(file, urgent=True)
             file = None
         if file is None:
-            return self._add(Position(name, node, status.st_ino))
+            return self._new(name, status)
         if file.inode != status.st_ino:
-            unsent = 0 if file.is_stored else file.unsent
-            self._displaced.append(_Displaced(file.position, file.held, unsent, self._scan))
-            file.held, file.inode, file.recheck = None, status.st_ino, True
-            file.position = Position(name, node, status.st_ino)
-            self._positions.add(file.position)
+            held, file.held = file.held, None
+            self.replaced(file, held)
+            file.inode, file.recheck = status.st_ino, True
+            self.save(file)
         return file
 
     def _generation(self, base: str, path: str, status: os.stat_result) -> LogFile:
         """A backup keeps its first name as it moves along, and if its writer adds a last line."""
         file = self._generations.get((base, status.st_ino))
-        if file and file.held is None and file.mtime_ns != status.st_mtime_ns:
-            known_path, known_size = file.path, file.size
-            file.path, file.size = path, status.st_size
-            if not (0 < file.position.size < file.size and file.continues(file.position)):
-                file.path, file.size = known_path, known_size
-                file = None  # The inode was reused.
-        if file is None:
-            file = self._add_generation(base, status)
-        return file
+        if file and file.mtime_ns != status.st_mtime_ns:
+            known_path, file.path = file.path, path
+            is_known = file.held is not None or file.size > 0
+            if not (is_known and file.size < status.st_size and file.continues(file.content)):
+                file.path = known_path
+                file = None  # The inode was reused, or the backup was copied over.
+        return file or self._new_generation(base, status)
 
-    def _add_generation(self, base: str, status: os.stat_result) -> LogFile:
+    def _new_generation(self, base: str, status: os.stat_result) -> LogFile:
         name = layout.generation_name(base, status.st_mtime_ns, status.st_ino)
-        node = self.session.owner(status.st_mtime_ns)
-        file = self._files.get(name) or self._add(Position(name, node, status.st_ino))
-        if live := self._files.get(base):
+        file = self.files.get(name) or self._new(name, status)
+        if live := self._known(base):
             live.previous = file
         return file
 
-    def _add(self, position: Position) -> LogFile:
-        file = self._files[position.name] = LogFile(self, position)
-        if generation := layout.parse_generation(position.name):
+    def _new(self, name: str, status: os.stat_result) -> LogFile:
+        node = self.session.owner(status.st_mtime_ns)
+        position = Position(name, node, status.st_ino, generation=new_generation())
+        return self._add(LogFile(self, position))
+
+    def _add(self, file: LogFile) -> LogFile:
+        self.files[file.name] = file
+        if generation := layout.parse_generation(file.name):
             base, file.mtime_ns, _ = generation
-            self._generations[base, position.inode] = file
+            self._generations[base, file.inode] = file
             self._rotating.add(base)
         return file
 
@@ -219,70 +250,92 @@ class LogFolder:
         self.mirror.drop(file)
         file.release()
         self.blocked.pop(file.path, None)
-        self._files.pop(file.name, None)
+        if file.is_sent:
+            self.claims.update(file)
+        if self.files.get(file.name) is file:
+            del self.files[file.name]
+            self._positions.write([file.name])
         generation = layout.parse_generation(file.name)
         if generation and self._generations.get((generation[0], file.inode)) is file:
             del self._generations[generation[0], file.inode]
 
     def _account_for_the_missing(self) -> None:
         """A rename can hide a file from one scan, so only one that two have missed is gone."""
-        unseen = [file for file in self._files.values() if file.scan != self._scan]
-        self._missing = []
-        if not (unseen or self._displaced):
-            return
-        present = {file.inode: file for file in self._files.values() if file.scan == self._scan}
-
-        def has_moved(position: Position) -> bool:
-            found = present.get(position.inode)
-            return found is not None and found.name != position.name and found.continues(position)
-
-        displaced, self._displaced = self._displaced, []
-        for old in displaced:
-            if has_moved(old.position):
-                self.holds.release(old.held)
-            elif old.scan == self._scan:
-                self._displaced.append(old)
-            else:
-                self._rescue(old)
-        for file in unseen:
-            file.recheck = file.scan == self._scan - 1
+        self.deleted = []
+        for file in [file for file in self.files.values() if file.scan != self.scan]:
+            file.recheck = file.scan == self.scan - 1
             if file.recheck or self.mirror.is_sending(file):
                 continue
-            if file.held is not None:
-                self._missing.append(file)
+            if file.held is not None and not self.mirror.is_only_journaled(file):
+                self.deleted.append(file)
                 self.mirror.want(file, urgent=True)
-            elif file.is_stored or not file.scan or _has_all(file) or has_moved(file.position):
-                self._forget(file)
+            elif file.scan:
+                self.give_up(file)
             else:
-                self.give_up(file, "log_deleted", "it was deleted before it could be stored")
+                self._forget(file)  # It is from an earlier run, which recorded what was unsent.
 
-    def _rescue(self, old: _Displaced) -> None:
-        """The file is under no name now. If it rotated away, others may have gone unseen."""
-        name, node = old.position.name, old.position.node
-        if old.held is not None and name in self._rotating:
-            status = os.fstat(old.held)
-            file = self._add_generation(name, status)
-            file.release()
-            file.held, file.size, file.scan = old.held, status.st_size, self._scan - 2
-            self.mirror.want(file, urgent=True)
-            self._lose_content(name, node, 0)
+    def _account_for_orphans(self) -> None:
+        for file in list(self._orphans):
+            if not self.mirror.is_pending(file) or self.mirror.is_only_journaled(file):
+                self._orphans.remove(file)
+                self.give_up(file)
+
+    def _account_for(self, claim: Claim) -> None:
+        content, held = claim.content, claim.held
+        if self._has_turned_up(content):
+            self.claims.close(claim)
+            self.holds.release(held)
+        elif claim.scan != self.scan:
+            self.claims.close(claim)
+            size = content.size
+            if held is not None and content.log in self._rotating:
+                # It is saved, but since it rotated out of sight, others may have gone unseen.
+                status = os.fstat(held)
+                file = self._new_generation(content.log, status)
+                file.release()
+                file.held, file.size, file.scan, size = held, status.st_size, -1, 0
+                self.claims.update(file)
+                self.mirror.want(file, urgent=True)
+            else:
+                self.holds.release(held)
+            self._name_loss(content, size)
+
+    def _has_turned_up(self, content: Unsent) -> bool:
+        generation = layout.parse_generation(content.log)
+        base = generation[0] if generation else content.log
+        for file in self.files.values():
+            if file.scan != self.scan:
+                continue
+            is_same_key = (file.name, file.node) == (content.log, content.node)
+            is_renamed = file.inode == content.inode and (bool(generation) or not is_same_key)
+            backup = (
+                content.checked and ".rotated." in file.name and layout.parse_generation(file.name)
+            )
+            if (is_renamed or (backup and backup[0] == base)) and file.continues(content):
+                return True
+        return False
+
+    def _name_loss(self, content: Unsent, size: int) -> None:
+        name, successor = content.log, self.files.get(content.log)
+        if name in self._rotating or layout.parse_generation(name):
+            kind = "log_rotated_away"
+            hint = (
+                "it rotated out of the folder before it could be stored; "
+                "mend the store, or raise RAY_ROTATION_BACKUP_COUNT"
+            )
+        elif not size or _is_rewritten_by_design(name):
             return
-        self.holds.release(old.held)
-        if old.position.size + old.unsent:
-            self._lose_content(name, node, old.position.size + old.unsent)
-
-    def _lose_content(self, name: str, node: str, size: int) -> None:
-        if name in self._rotating:
-            hint = "it rotates faster than it can be followed; raise RAY_ROTATION_BACKUP_COUNT"
-            self._lose("log_rotated_away", name, node, size, hint)
-        elif not name.startswith("debug_state"):  # Ray rewrites these by design.
+        elif successor and successor.node == content.node:
+            kind = "log_overwritten"
             hint = "its writer replaced it, so the object now has only the new content"
-            self._lose("log_overwritten", name, node, size, hint)
-
-    def _lose(self, kind: str, name: str, node: str, size: int, hint: str) -> None:
+        elif size > content.sent:
+            kind, size = "log_deleted", size - content.sent
+            hint = "it was deleted, or replaced by a restarted node, before it could be stored"
+        else:
+            return
         what = f"{layout.LOGS}/{layout.log_name(name)}"
-        self._ledger.lose(kind, what, size, session=self.session.name, node=node, hint=hint)
+        self._ledger.lose(kind, what, size, session=self.session.name, node=content.node, hint=hint)
 
 
-def _has_all(file: LogFile) -> bool:
-    return file.position.tag is not None and file.position.size == file.size
+def _is_rewritten_by_design(name: str) -> bool:
+    return name.startswith("debug_state")

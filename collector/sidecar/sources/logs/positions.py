@@ -1,80 +1,116 @@
-"""What the store has of each log. This is a cache: losing it costs requests, never data."""
+"""What is known of each log across restarts: what its plain object holds, and what is unsent."""
 
-import contextlib
 import os
-from collections.abc import Iterable
-from pathlib import Path
-from urllib.parse import quote, unquote_to_bytes
+import struct
+from collections.abc import Iterator
 
-import msgspec
 from isal import isal_zlib
 
-from collector.common import files
+from collector.sidecar.state_file import Named
 
-_BLOCK = 2**16
-_BLOCKS = 256
+# A file up to this size is compared whole, and a larger one by a sample of this size.
+SAMPLE_BYTES = 32 * 2**10
+_BLOCKS = 8
 
 
-class Position(msgspec.Struct, frozen=True, gc=False):
-    name: str  # percent-encoded on disk, as it need not be UTF-8
+class Position(Named, frozen=True):
+    """A log's checkpoint. This is a cache: losing it costs requests, never data."""
+
     node: str
     inode: int
     size: int = 0
     mtime_ns: int = 0
     check: int = 0
-    tag: str | None = None  # None if nothing of this file is stored yet
+    tag: str | None = None  # None if the object does not hold this generation
+    generation: int = 0
+    writes: int = 0
+
+
+class Unsent(Named, frozen=True):
+    """Content that was seen in a log, and is not known to be in the store.
+
+    It stays on disk until those bytes are stored or their loss is named, so that no restart can
+    forget them. The name is `<node>/<generation>/<the log's name>`.
+    """
+
+    inode: int
+    size: int
+    sent: int = 0
+    # The checksum of this many first bytes recognises the content under another name.
+    checked: int = 0
+    check: int = 0
+
+    @property
+    def node(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def generation(self) -> int:
+        return int(self.name.split("/", 2)[1])
+
+    @property
+    def log(self) -> str:
+        return self.name.split("/", 2)[2]
 
 
 def checksum(descriptor: int, size: int) -> int:
-    """Of a file's first `size` bytes: all of up to 16 MiB, and an even sample of more."""
-    stride = max(_BLOCK, -(-size // _BLOCKS))
+    """Of a file's first `size` bytes, by an even sample that includes both ends."""
+    return _sampled(descriptor, size, SAMPLE_BYTES // _BLOCKS, _BLOCKS)
+
+
+def has_checksum(descriptor: int, size: int, check: int) -> bool:
+    # The second is how format 1 sampled, which the positions of an upgraded pod still hold.
+    return check == checksum(descriptor, size) or check == _sampled(descriptor, size, 2**16, 256)
+
+
+def _sampled(descriptor: int, size: int, block: int, blocks: int) -> int:
+    stride = max(block, -(-size // blocks))
     check = 0
-    for start in [*range(0, size, stride), max(0, size - _BLOCK)]:
-        check = isal_zlib.crc32(os.pread(descriptor, min(_BLOCK, size - start), start), check)
+    for start in [*range(0, size, stride), max(0, size - block)]:
+        check = isal_zlib.crc32(os.pread(descriptor, min(block, size - start), start), check)
     return check
 
 
-class PositionFile:
-    """One position a line, and the last one for a name holds. The first line names the store."""
-
-    def __init__(self, path: Path, store: str) -> None:
-        self._path = path
-        self._header = msgspec.json.encode({"store": store}) + b"\n"
-        self.lines = 0
-
-    def load(self) -> list[Position]:
-        positions = {}
-        with contextlib.suppress(OSError), open(files.open_regular(self._path), "rb") as file:
-            for line in file if file.readline() == self._header else ():
-                with contextlib.suppress(ValueError):
-                    position = msgspec.json.decode(line, type=Position)
-                    name = os.fsdecode(unquote_to_bytes(position.name))
-                    positions[name] = msgspec.structs.replace(position, name=name)
-        self.rewrite(positions.values())
-        return list(positions.values())
-
-    def add(self, position: Position) -> None:
-        self.lines += 1
-        try:
-            with open(self._path, "ab") as file:
-                file.write((b"" if file.tell() else self._header) + _line(position))
-        except OSError:
-            self._give_up()
-
-    def rewrite(self, positions: Iterable[Position]) -> None:
-        lines = [_line(position) for position in positions]
-        self.lines = len(lines)
-        try:
-            files.replace(self._path, b"".join([self._header, *lines]))
-        except OSError:
-            self._give_up()
-
-    def _give_up(self) -> None:
-        # No positions are better than stale ones, and this frees space for events.
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+_STAMP = struct.Struct("<QQq")
+_REST = struct.Struct("<IQHH?")
 
 
-def _line(position: Position) -> bytes:
-    quoted = msgspec.structs.replace(position, name=quote(os.fsencode(position.name)))
-    return msgspec.json.encode(quoted) + b"\n"
+def stamp(status: os.stat_result) -> bytes:
+    """Equal for as long as a file is unchanged."""
+    return _STAMP.pack(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def inode_and_size(stamped: bytes) -> tuple[int, int]:
+    return _STAMP.unpack(stamped)[:2]
+
+
+class Settled:
+    """The positions of logs that need no work, packed into bytes: a node can have 100,000."""
+
+    def __init__(self) -> None:
+        self.packed: dict[str, bytes] = {}  # Each starts with its file's stamp.
+        self._nodes: list[str] = []
+
+    def put(self, at: Position) -> None:
+        if at.node not in self._nodes:
+            self._nodes.append(at.node)
+        writes, node = min(at.writes, 0xFFFF), self._nodes.index(at.node)
+        self.packed[at.name] = (
+            _STAMP.pack(at.inode, at.size, at.mtime_ns)
+            + _REST.pack(at.check, at.generation, writes, node, at.tag is not None)
+            + (at.tag or "").encode()
+        )
+
+    def get(self, name: str) -> Position | None:
+        data = self.packed.get(name)
+        if data is None:
+            return None
+        inode, size, mtime_ns = _STAMP.unpack_from(data)
+        check, generation, writes, node, has_tag = _REST.unpack_from(data, _STAMP.size)
+        tag = data[_STAMP.size + _REST.size :].decode() if has_tag else None
+        return Position(
+            name, self._nodes[node], inode, size, mtime_ns, check, tag, generation, writes
+        )
+
+    def __iter__(self) -> Iterator[Position]:
+        return filter(None, map(self.get, self.packed))

@@ -1,96 +1,168 @@
 """Scans each session's log folder, as often as is worth it."""
 
 import time
+from collections.abc import Iterator
 
+from collector.common import clock, files
 from collector.format import layout
 from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
 from collector.sidecar.sources.logs.folder import LogFolder
 from collector.sidecar.sources.logs.holds import Holds
-from collector.sidecar.sources.logs.positions import PositionFile
+from collector.sidecar.sources.logs.positions import Unsent
+from collector.sidecar.sources.logs.scanner import Scanner
 from collector.sidecar.spool import Spool
+from collector.sidecar.state_file import StateFile
 
 # Scans take at most this share of a core, until that would leave them too far apart.
 _SCAN_SHARE = 0.003
-_LONGEST_GAP = 4.0
+_LONGEST_GAP = 1.5
 _OLD_SESSION_GAP = 60.0
+_UNSENT = "unsent.jsonl"
 
 
 class LogTailer:
     def __init__(
-        self,
-        sessions: SessionFolders,
-        spool: Spool,
-        mirror: Mirror,
-        ledger: Ledger,
-        holds: Holds | None = None,
+        self, sessions: SessionFolders, spool: Spool, mirror: Mirror, ledger: Ledger
     ) -> None:
         self._sessions = sessions
         self._spool = spool
         self._mirror = mirror
         self._ledger = ledger
-        self._holds = holds or Holds()
-        self._folders: dict[SessionFolder, LogFolder] = {}
+        self._holds = Holds()
+        self._scanners: dict[SessionFolder, tuple[Scanner, str]] = {}
         self._due: dict[SessionFolder, float] = {}
 
     @property
     def changed_at(self) -> float:
-        return max((folder.changed_at for folder in self._folders.values()), default=0.0)
+        return max((each.folder.changed_at for each in self._all), default=-float("inf"))
 
     @property
     def is_unsettled(self) -> bool:
-        return any(folder.is_unsettled for folder in self._folders.values())
+        return any(scanner.is_unsettled for scanner in self._all)
 
-    async def poll(self, *, force: bool = True) -> None:
-        """Scan the folders that are due, or all of them."""
+    @property
+    def backlog_size(self) -> int:
+        return sum(scanner.backlog_size for scanner in self._all)
+
+    @property
+    def _all(self) -> list[Scanner]:
+        return [scanner for scanner, _ in self._scanners.values()]
+
+    def has_all_of(self, name: str) -> bool:
+        """Whether every log of this session has been found and handed to the mirror."""
         for session in self._sessions.known():
-            if not session.node or not (session.exists or session in self._folders):
+            if session.name == name and session.exists and session.node:
+                scanner = self._scanners.get(session, (None, None))[0]
+                if scanner is None or scanner.backlog_size or scanner.folder.claims.open:
+                    return False
+        return True
+
+    def recover(self) -> None:
+        """Name what was unsent of sessions whose whole folder has been removed since."""
+        present = {session.name for session in self._sessions.known() if session.exists}
+        for entry in files.children(self._spool.root):
+            path = self._spool.state_path(entry.name, _UNSENT)
+            if entry.name not in present and path.is_file():
+                for content in StateFile(path, self._mirror.store.location, Unsent).load():
+                    self._ledger.lose(
+                        "log_deleted",
+                        f"{layout.LOGS}/{layout.log_name(content.log)}",
+                        content.size - content.sent,
+                        session=entry.name,
+                        node=content.node,
+                        hint="its session's folder was removed before it could be stored",
+                    )
+                path.unlink(missing_ok=True)
+
+    async def poll(self, *, force: bool = True, thorough: bool = True) -> None:
+        """Scan the folders that are due, or all of them. One that fails holds up no other."""
+        failure = None
+        for session in self._sessions.known():
+            if not session.node or not (session.exists or session in self._scanners):
                 continue
-            if force or time.monotonic() >= self._due.get(session, 0):
-                folder = self._folders.get(session) or self._open(session)
-                started = time.process_time()
-                await folder.scan()
-                self._due[session] = time.monotonic() + self._gap(
-                    folder, time.process_time() - started
-                )
+            if force or clock.now() >= self._due.get(session, 0):
+                try:
+                    await self._scan(session, thorough=force and thorough)
+                except Exception as error:
+                    failure = error
         self._cap_deleted()
+        if failure:
+            raise failure
+
+    def untracked(self) -> Iterator[tuple[str, int]]:
+        """The key and the bytes of what is unsent, though the mirror does not have it in hand."""
+        for scanner in self._all:
+            folder = scanner.folder
+            lost_sight = (
+                file.content
+                for file in folder.unsent()
+                if not (self._mirror.is_pending(file) or file.path in folder.blocked)
+                and (file.sent is None or file.scan != folder.scan)
+            )
+            claimed = (claim.content for claim in folder.claims.open.values())
+            for group in (lost_sight, claimed, scanner.backlog()):
+                for content in group:
+                    yield folder.keys.log(content.node, content.log), content.size - content.sent
 
     def name_unreadable(self, session: SessionFolder) -> None:
         """Call when the session is being closed: what is unreadable now stays so."""
-        folder = self._folders.get(session)
-        for path, why in folder.blocked.items() if folder else ():
+        found = self._scanners.get(session)
+        for path, why in found[0].folder.blocked.items() if found else ():
             what = f"{layout.LOGS}/{layout.log_name(path.rstrip('/')) if path != './' else ''}"
             hint = f"{why}; give the collector Ray's runAsUser"
             self._ledger.lose("log_unreadable", what, session=session.name, hint=hint)
 
-    def close(self) -> None:
-        for folder in self._folders.values():
-            folder.close()
+    def save(self) -> None:
+        """Call after the last manifests, to bring the record of what is unsent up to date."""
+        for scanner in self._all:
+            claims = scanner.folder.claims
+            claims.erase_closed()
+            for file in scanner.folder.files.values():
+                claims.update(file)
+            scanner.save()
 
-    def _open(self, session: SessionFolder) -> LogFolder:
-        name = f"positions-{session.node}.jsonl" if session.is_leftover else "positions.jsonl"
-        positions = PositionFile(
-            self._spool.state_path(session.name, name), self._mirror.store.location
-        )
+    def close(self) -> None:
+        for scanner in self._all:
+            scanner.close()
+
+    async def _scan(self, session: SessionFolder, *, thorough: bool) -> None:
+        scanner, first_node = self._scanners.get(session, (None, None))
+        if scanner is None or first_node != session.nodes[0]:
+            if scanner:  # The id that we had assumed has given way to the real one.
+                scanner.close()
+            scanner = self._open(session, is_afresh=scanner is not None)
+        started = time.process_time()
+        await scanner.scan(thorough=thorough)
+        self._due[session] = clock.now() + self._gap(scanner.folder, time.process_time() - started)
+
+    def _open(self, session: SessionFolder, *, is_afresh: bool) -> Scanner:
+        suffix = f"-{session.node}.jsonl" if session.is_leftover else ".jsonl"
+        positions = self._spool.state_path(session.name, f"positions{suffix}")
+        unsent = self._spool.state_path(session.name, f"unsent{suffix}")
+        if is_afresh:
+            positions.unlink(missing_ok=True)
         keys = layout.SessionKeys(self._spool.cluster, session.name)
-        folder = LogFolder(session, keys, positions, self._mirror, self._holds, self._ledger)
-        self._folders[session] = folder
-        return folder
+        folder = LogFolder(
+            session, keys, (positions, unsent), self._mirror, self._holds, self._ledger
+        )
+        self._scanners[session] = (Scanner(folder), session.nodes[0])
+        return self._scanners[session][0]
 
     def _gap(self, folder: LogFolder, cost: float) -> float:
-        is_still = time.time() - folder.changed_at > _OLD_SESSION_GAP
-        if is_still and folder.session is not self._sessions.current:
+        is_still = clock.now() - folder.changed_at > _OLD_SESSION_GAP
+        if is_still and folder.session is not self._sessions.current and not folder.is_unsettled:
             return _OLD_SESSION_GAP
         # A rotating log must be seen before its last backup goes.
         return 0 if folder.rotates and not is_still else min(_LONGEST_GAP, cost / _SCAN_SHARE)
 
     def _cap_deleted(self) -> None:
         """A deleted file takes up the pod's disk for as long as we hold it."""
-        held = [(file, folder) for folder in self._folders.values() for file in folder.deleted]
-        total = sum(file.size for file, _ in held)
+        held = [(file, each.folder) for each in self._all for file in each.folder.deleted]
+        total = sum(file.size for file, _ in held if file.held is not None)
         for file, folder in sorted(held, key=lambda pair: pair[0].mtime_ns):
-            if total > self._holds.deleted_bytes and not self._mirror.is_sending(file):
+            is_held = file.held is not None and not self._mirror.is_sending(file)
+            if is_held and total > self._holds.deleted_bytes:
                 total -= file.size
-                hint = "Ray deleted it while the store was behind, and no more can be held"
-                folder.give_up(file, "log_deleted", hint)
+                folder.give_up(file)

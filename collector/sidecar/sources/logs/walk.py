@@ -7,12 +7,15 @@ import structlog
 
 
 def walk(
-    root: str, unreadable: Callable[[str, OSError], None]
+    root: str,
+    unreadable: Callable[[str, OSError], None],
+    entering: Callable[[str], None] = lambda folder: None,
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Each file's path below `root`. A folder's files come before those of its subfolders."""
     folders = [""]
     while folders:
         folder = folders.pop()
+        entering(folder)
         try:
             with os.scandir(f"{root}/{folder}") as entries:
                 for entry in entries:

@@ -1,0 +1,177 @@
+"""Writes plain objects, and works out from their failures what the store will not take."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from collector.common import clock
+from collector.format import layout
+from collector.sidecar.mirror.health import Health, backoff
+from collector.sidecar.mirror.item import Gone, Item, Priority
+from collector.sidecar.mirror.lanes import SMALL_BYTES, Lane, Lanes
+from collector.sidecar.mirror.pending import Pending
+from collector.stores.base import Denied, Immutable, Refused, Store, StoreError, TooLarge
+
+STUCK_SECONDS = 5
+_REFUSED_SECONDS = 60
+# Each priority queues as if it had come this many seconds later, so that none starves.
+_HANDICAP = {Priority.RECORD: -3600, Priority.OUTPUT: 0, Priority.BACKGROUND: 30}
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        store: Store,
+        health: Health,
+        pending: dict[Item, Pending],
+        written: Callable[[Item], None],
+        failed: Callable[[StoreError, str | None], None],
+        slot_freed: Callable[[], None],
+    ) -> None:
+        self.running: dict[Item, tuple[asyncio.Task[None], float]] = {}
+        self._store = store
+        self._health = health
+        self._pending = pending
+        self._written = written
+        self._failed = failed
+        self._slot_freed = slot_freed
+        self._lanes = Lanes()
+        self._retries: dict[Item, None] = {}
+
+    def would_be_refused(self, item: Item, *, is_last_try: bool = False) -> bool:
+        """A size limit is only a guess, so shutdown tries the store all the same."""
+        is_manifest = item.key.endswith(f"/{layout.MANIFEST}")
+        if self._health.refuses_to_replace and item.writes and not is_manifest:
+            return True
+        return item.size > self._health.size_limit and not is_last_try
+
+    def queue(self, item: Item, *, is_direct: bool, is_last_try: bool = False) -> None:
+        pending = self._pending.get(item)
+        if pending is None or pending.queued_at is not None:
+            return
+        if self.would_be_refused(item, is_last_try=is_last_try):
+            self._refuse(item, pending)
+            return
+        now = pending.queued_at = clock.now()
+        pending.is_direct = is_direct
+        # One that keeps failing goes to the back, so that it is not the only one to try the store.
+        rank = now + (0 if pending.failures > 2 else _HANDICAP[item.priority])
+        self._lanes.push(item, rank, appends=item.appends(self._store))
+
+    def queue_retries(self) -> None:
+        now = clock.now()
+        for item in list(self._retries):
+            pending = self._pending.get(item)
+            if pending is None or pending.retry_at <= now:
+                del self._retries[item]
+                self.queue(item, is_direct=True)
+
+    def start_next(self) -> bool:
+        """Whether anything was waiting, with a free slot for it."""
+        found = self._lanes.pop()
+        if found is None:
+            return False
+        item, lane = found
+        pending = self._pending.get(item)
+        if pending and item not in self.running and not self._is_now_refused(item):
+            self._start(item, pending, lane)
+            return True
+        lane.busy -= 1
+        if pending and item not in self.running:
+            pending.queued_at = None
+            self._refuse(item, pending)
+        return True
+
+    def cancel_stuck(self) -> None:
+        """A large upload or an append may rightly be slow, but a small one that is has hung."""
+        for item, (task, started) in self.running.items():
+            if clock.now() - started > STUCK_SECONDS and item.size < SMALL_BYTES:
+                task.cancel()
+
+    def _is_now_refused(self, item: Item) -> bool:
+        return self.would_be_refused(item, is_last_try=True)
+
+    def _start(self, item: Item, pending: Pending, lane: Lane) -> None:
+        started, size, is_rewrite = clock.now(), item.size, bool(item.writes)
+        was_urgent, pending.is_urgent = pending.is_urgent, False
+        pending.is_direct |= was_urgent
+
+        async def write() -> None:
+            await item.checkpoint(self._store)
+            self._written(item)
+
+        def finished(task: asyncio.Task[None]) -> None:
+            lane.busy -= 1
+            del self.running[item]
+            error = asyncio.CancelledError() if task.cancelled() else task.exception()
+            if error is None and is_rewrite:
+                self._health.refuses_to_replace = False
+            # It may have been dropped meanwhile, and even wanted again.
+            if current := self._pending.get(item):
+                current.queued_at = None
+                if error is None:
+                    self._done(item, current, started)
+                elif isinstance(error, Gone):
+                    del self._pending[item]
+                else:
+                    current.is_urgent |= was_urgent
+                    self._retry(item, current, error, size)
+            self._slot_freed()
+
+        task = asyncio.create_task(write())
+        task.add_done_callback(finished)
+        self.running[item] = (task, started)
+
+    def _done(self, item: Item, pending: Pending, read_at: float) -> None:
+        if item.is_stored:
+            del self._pending[item]
+            return
+        pending.failures, pending.retry_at, pending.is_refused = 0, 0, False
+        pending.trailing_since = read_at
+        pending.sent(item, read_at)
+        if pending.is_urgent:
+            self.queue(item, is_direct=True)
+
+    def _retry(self, item: Item, pending: Pending, error: BaseException, size: int) -> None:
+        if not isinstance(error, asyncio.CancelledError):
+            if not pending.failures:
+                pending.successes_before = self._health.successes
+            pending.failures += 1
+            pending.retry_at = clock.now() + backoff(pending.failures, self._health.longest_retry)
+            if self._is_lasting(item, pending, error, size):
+                self._refuse(item, pending)
+                return
+        self._retries[item] = None
+
+    def _is_lasting(self, item: Item, pending: Pending, error: BaseException, size: int) -> bool:
+        """Reports the error, and tells whether retries are pointless."""
+        logger = structlog.get_logger()
+        if isinstance(error, OSError):
+            hint = "check the volume; it is tried again"
+            logger.error("read_failed", key=item.key, error=error, hint=hint)
+        elif not isinstance(error, StoreError):
+            logger.error("internal_error", key=item.key, exc_info=error)
+        if not isinstance(error, StoreError):
+            return pending.failures >= 3
+        # Where other writes work between its failures, the store is up and objects to this one.
+        others_work = self._health.successes > pending.successes_before
+        is_singled_out = others_work and pending.failures >= 3 and not self._health.is_down
+        is_denied = isinstance(error, Denied)
+        if isinstance(error, Immutable) or (is_singled_out and is_denied and item.writes):
+            self._health.cannot_replace(error)
+        elif isinstance(error, TooLarge) or (
+            is_singled_out and size > SMALL_BYTES and not is_denied
+        ):
+            self._health.too_large(size, error)
+        else:
+            is_its_own = isinstance(error, Refused) or size > SMALL_BYTES
+            is_its_own |= is_denied and (bool(item.writes) or others_work)
+            self._failed(error, item.key if is_its_own else None)
+            return isinstance(error, Refused) or (is_singled_out and is_denied)
+        return True
+
+    def _refuse(self, item: Item, pending: Pending) -> None:
+        pending.is_refused, pending.is_urgent = True, False
+        pending.retry_at = clock.now() + _REFUSED_SECONDS
+        item.refused(self._health.size_limit)
