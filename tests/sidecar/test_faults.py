@@ -17,25 +17,26 @@ from tests.support.session import NODE, FakeSession, marker, prefix
 
 MIB = 2**20
 LOGS = f"{prefix()}{NODE}/logs/"
+HURRIED = {"PUSH_INTERVAL": "200ms", "RAY_COLLECTOR_MAX_CHECKPOINT_LAG": "1s"}
 
 
-def test_with_default_settings_a_kill_loses_nothing_older_than_15_seconds(
+def test_with_default_settings_a_kill_loses_nothing_older_than_8_seconds(
     tmp_path, root, s3, bucket
 ):
     with collector(tmp_path, root, **s3.env(bucket)) as daemon:
         assert {daemon.post(body).status for body in recorded_batches()} == {200}
         ray = FakeSession(root)  # Ray's folder may come last.
         ray.write("worker-1.out", b"output")
-        ray.write("raylet.out", b"chatter")
+        ray.write("raylet.out", b"Ray")
         with pytest.raises(subprocess.TimeoutExpired):
-            daemon.process.wait(15)
+            daemon.process.wait(8)
         assert daemon.stop(signal.SIGKILL) == -signal.SIGKILL
     stored = s3.contents(bucket)
     assert marker() in stored
     assert sorted(map(json.dumps, stored_events(stored))) == sorted(
         map(json.dumps, recorded_events())
     )
-    assert (stored[f"{LOGS}worker-1.out"], stored[f"{LOGS}raylet.out"]) == (b"output", b"chatter")
+    assert (stored[f"{LOGS}worker-1.out"], stored[f"{LOGS}raylet.out"]) == (b"output", b"Ray")
     assert json.loads(stored[f"{prefix()}{NODE}/manifest.json"])["state"] == "running"
 
 
@@ -74,7 +75,7 @@ def test_a_large_log_is_stored_whole_in_little_memory(tmp_path, root):
         path = ray.write("worker-1.out", b"%d" % number + block)
     with (
         minio_server(tmp_path) as s3,
-        collector(tmp_path, root, PUSH_INTERVAL="200ms", **s3.env("large")) as daemon,
+        collector(tmp_path, root, **HURRIED, **s3.env("large")) as daemon,
     ):
         client = s3.client()
 

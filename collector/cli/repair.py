@@ -1,0 +1,61 @@
+"""`collector repair`: copy what only the journal holds into a session's plain objects."""
+
+import argparse
+import asyncio
+import logging
+
+from collector.cli.commands import CommandError, chosen_store, command_parser
+from collector.cli.finding import add_target, find_target, note
+from collector.common.text import byte_size, counted
+from collector.history.progress import Progress
+from collector.history.repair import repair_node
+from collector.history.summary import summarize
+from collector.stores.base import BytesBody
+
+
+def main(argv: list[str]) -> int:
+    parser = command_parser("repair")
+    add_target(parser)
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="also repair nodes that were heard from in the last three minutes, but are dead",
+    )
+    logging.basicConfig(format="collector: %(message)s")
+    try:
+        return asyncio.run(_repair(parser.parse_args(argv)))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CommandError(f"{error}; each object needs room in TMPDIR") from error
+
+
+async def _repair(options: argparse.Namespace) -> int:
+    objects = size = damaged = running = 0
+    async with chosen_store(options.store) as store:
+        target = await find_target(store, options.session)
+        summary = await summarize(store, target.keys)
+        summary.check_format()
+        with Progress("repairing") as progress:
+            for node, found in summary.manifests.items():
+                if summary.node_ending(node) == "running" and not options.force:
+                    running += 1
+                elif found.node_id == node:
+                    done = await repair_node(store, target.keys, found, progress)
+                    objects, size = objects + done.objects, size + done.bytes
+                    damaged += done.damaged_packs
+        if objects:
+            # KubeRay's server needs it, and our cached lists see by its date that this changed.
+            await store.plain.put(target.keys.marker, BytesBody(b""))
+    if objects:
+        print(f"Repaired {counted(objects, 'object')} ({byte_size(size)}) of {target.address}")
+    else:
+        print(f"Nothing to repair in {target.address}")
+    if running:
+        note(
+            f"left {counted(running, 'running node')} alone; a node counts as dead after three "
+            "minutes of silence, or at once with --force"
+        )
+    if damaged:
+        note(f"{counted(damaged, 'pack')} could not be read; the gaps are marked in the logs")
+    return int(bool(damaged))
