@@ -35,8 +35,8 @@ _USER_INFO = re.compile(
     rb"""://(
         # A user and a password. People leave a slash in the password as it is, but digits and
         # then a slash are a port.
-        (?:[^\s"\\<>/?\#:\[]|\\++u\w{4})*+ : (?!\d++(?:[/?\#,]))
-        (?:[^\s"\\<>@]|\\++u\w{4}){0,256}+ (?:@[^\s"\\<>@/?\#]*+(?=@))*+
+        (?:[^\s"\\<>/?\#:\[]++|\\++u\w{4})*+ : (?!\d++(?:[/?\#,]))
+        (?:[^\s"\\<>@:]++|:(?!//)|\\++u\w{4})*+ (?:@[^\s"\\<>@/?\#]*+(?=@))*+
         # A token alone. After these schemes it is a login name or an Azure container instead.
       | (?<!ssh://)(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)
         (?:[^\s"\\<>/?\#]|\\++u\w{4})+

@@ -48,8 +48,10 @@ class EventReceiver:
         except BadBatch as error:
             return self._refuse(400, str(error), "only Ray should post to this port")
         except Interrupted:
+            self._ledger.count("batches_refused")
             hint = "Ray sends it again; if this repeats, raise the collector's CPU limit"
-            return self._refuse(400, "the body did not arrive whole", hint)
+            structlog.get_logger().warning("batch_interrupted", hint=hint)
+            return web.Response(status=400, text="the body did not arrive whole\n")
         except (SpoolUnavailable, SendAgain) as error:
             self._ledger.count("batches_refused")
             return web.Response(status=503, text=f"{error}\n", headers={"Retry-After": "5"})
