@@ -18,15 +18,15 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: The store trails {{ $labels.pod }} by over five minutes.
-            description: What is unsent is lost if the pod dies. Check the store and the CPU limit.
+            summary: Data in {{ $labels.pod }} has waited over five minutes to be stored.
+            description: It is not in the journal either, so it is lost if the pod dies. Check the store and the CPU limit.
         - alert: RayCollectorSpoolFilling
           expr: ray_collector_spool_unsent_bytes / ray_collector_spool_limit_bytes > 0.8
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: Unsent events in {{ $labels.pod }} are near the disk cap.
-            description: Mend the store, or raise RAY_COLLECTOR_EVENT_MAX_DISK_MB.
+            summary: Events that wait for a checkpoint in {{ $labels.pod }} are near the disk cap.
+            description: At the cap, new events are refused. Check the store, or raise RAY_COLLECTOR_EVENT_MAX_DISK_MB.
         - alert: RayCollectorRefusingEvents
           expr: rate(ray_collector_batches_refused_total[2m]) > 0
           for: 3m
@@ -47,7 +47,7 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Requests from {{ $labels.pod }} to Ray's dashboard keep failing.
-            description: Run `collector doctor` in the pod. Stored snapshots grow stale meanwhile.
+            description: Run `collector doctor` in the pod. Stored answers grow stale meanwhile.
         - alert: RayCollectorRejectedEvents
           expr: increase(ray_collector_events_rejected_total[15m]) > 0
           labels: {severity: info}
