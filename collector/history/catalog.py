@@ -124,36 +124,3 @@ def addresses(sessions: Collection[SessionKeys]) -> dict[SessionKeys, str]:
         keys: short_address(keys) if uses[short_address(keys)] == 1 else owned_address(keys)
         for keys in sessions
     }
-
-
-LATEST = "latest"
-_SHOWN = 5
-
-
-async def find_session(store: Store, text: str) -> SessionKeys:
-    """The session meant by a name, an address, a unique part of either, or `latest`."""
-    sessions = await list_sessions(store)
-    if not sessions:
-        raise CatalogError(
-            f"{store.location} holds no session",
-            hint=f"the store should be the folder or prefix that holds {layout.MARKERS}",
-        )
-    if text == LATEST:
-        return sessions[0]
-    text = text.strip("/")
-    spellings = {
-        keys: (keys.name, short_address(keys), owned_address(keys)) for keys in sessions if text
-    }
-    found = [keys for keys, names in spellings.items() if text in names] or [
-        keys for keys, names in spellings.items() if any(text in name for name in names)
-    ]
-    if len(found) == 1:
-        return found[0]
-    if not found:
-        raise CatalogError(
-            f"no session in {store.location} matches {text!r}", hint="`collector ls` lists them"
-        )
-    known = addresses(sessions)
-    choices = ", ".join(known[keys] for keys in found[:_SHOWN])
-    more = f" and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
-    raise CatalogError(f"{text!r} matches {len(found)} sessions: {choices}{more}")

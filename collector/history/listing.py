@@ -1,19 +1,16 @@
 """The rows of the lists of sessions and of jobs, as the commands, pages and routes show them."""
 
 import re
-from collections.abc import AsyncGenerator, Iterable, Mapping
 from datetime import datetime
 
 import msgspec
 
-from collector.common.text import printable
 from collector.format.layout import SessionKeys
-from collector.history import catalog, fetching, log_text
+from collector.history import log_text
 from collector.history.job_scan import Scan
 from collector.history.jobs import Job
-from collector.history.summary import Summary, summarize
+from collector.history.summary import Summary
 from collector.history.values import Json, to_datetime
-from collector.stores.base import Store
 
 # Ray puts this between the reason for a failure and the last lines of the driver's log.
 _BEFORE_THE_LOG = ", last available logs"
@@ -153,45 +150,6 @@ def _moment(ms: int | None) -> datetime | None:
 
 def _seconds(start: datetime | None, end: datetime | None) -> int | None:
     return max(0, round((end - start).total_seconds())) if start and end else None
-
-
-NAME_HEADINGS = ("Namespace", "Cluster", "Owner", "Session")
-FACT_HEADINGS = ("Start (UTC)", "Duration", "Nodes", "Ended")
-
-
-def containing(sessions: Iterable[SessionKeys], text: str) -> list[SessionKeys]:
-    return [
-        keys
-        for keys in sessions
-        if text in catalog.short_address(keys) or text in catalog.owned_address(keys)
-    ]
-
-
-def rows(
-    store: Store, sessions: Iterable[SessionKeys], addresses: Mapping[SessionKeys, str]
-) -> AsyncGenerator[Json, None]:
-    """One for each session, in order and as soon as it is known."""
-
-    async def row(keys: SessionKeys) -> Json:
-        return (await summarize(store, keys)).as_json(addresses[keys])
-
-    return fetching.in_order(sessions, row)
-
-
-def name_cells(keys: SessionKeys) -> list[str]:
-    cluster = keys.cluster
-    owner = f"{cluster.owner_kind}/{cluster.owner_name}" if cluster.owner_kind else "-"
-    return [printable(text) for text in (cluster.namespace, cluster.name, owner, keys.name)]
-
-
-def fact_cells(row: Json) -> list[str]:
-    start, seconds = row["started_at"], row["duration_seconds"]
-    return [
-        f"{start:%Y-%m-%d %H:%M:%S}" if start else "-",
-        "-" if seconds is None else duration(seconds),
-        str(row["nodes"]),
-        row["ending"],
-    ]
 
 
 def duration(seconds: int) -> str:
