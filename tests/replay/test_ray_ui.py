@@ -142,7 +142,8 @@ def test_a_killed_task_is_in_the_timeline(real, visit):
         visit.see(">Download trace file")
     spans = json.loads(Path(download.value.path()).read_text())
     killed = [s for s in spans if s.get("args", {}).get("func_or_class_name") == "embed_batch"]
-    assert max(span["dur"] for span in killed) > 5e6
+    [ours] = [span for span in killed if span["args"].get("added_by") == "collector"]
+    assert ours["dur"] > 5e6
 
 
 def test_each_life_of_an_actor_has_its_log(real, visit):

@@ -28,7 +28,8 @@ _MOST_NODES = 10
 _MOST_JOBS = 30
 _MOST_MARKS = 200
 _MOST_LINES = 10
-_SHORTEST_MS = 120_000  # A job of a few seconds is shown with some scrapes around it.
+# Around a short job this takes in a few scrapes, and a node's death that Ray declared late.
+_LEAST_MARGIN_MS = 45_000
 _KILLS = {"NODE_OUT_OF_MEMORY": "out of memory", "SYSTEM_ERROR": "worker crashed"}
 _BY_NODE = charts.CPU, charts.MEMORY, charts.GPU, charts.GPU_MEMORY, charts.OBJECT_STORE
 _DATA = charts.DATA_ROWS, charts.DATA_BYTES
@@ -47,7 +48,7 @@ async def plan(session: Session, jobs: list[JobRow], nodes: list[Node], job: Job
     spanned = (job and job_bars) or bars
     first = min((bar["start"] for bar in spanned), default=_ms(summary.start) or end)
     last = max((bar["end"] for bar in spanned), default=end)
-    margin = max((last - first) // 50, (_SHORTEST_MS - last + first) // 2)
+    margin = max((last - first) // 50, _LEAST_MARGIN_MS if job else 1000)
     return {
         "range": [first - margin, last + margin],
         "bars": bars,
@@ -131,7 +132,7 @@ def _node_bar(node: Node, end: int) -> Json:
     return {
         "node": node.id,
         "label": f"{'head' if node.is_head else 'node'} {node.id[:8]}",
-        "state": node.state_message if node.is_lost else node.label,
+        "state": node.state_message or node.state.lower(),
         "start": node.start // 10**6,
         "end": node.end // 10**6 or end,
     }
@@ -143,14 +144,21 @@ async def _marks(session: Session, nodes: list[Node], first: int, last: int) -> 
         {"node": w.node_id, "time": w.end_ms, "kind": _KILLS[w.exit_type], "what": f"pid {w.pid}"}
         for of_node in hosted
         for w in of_node
-        if w.exit_type in _KILLS and first <= w.end_ms <= last
+        if w.exit_type in _KILLS
     ]
-    kills.sort(key=lambda mark: mark["time"])
-    return kills[-_MOST_MARKS:] + [
-        {"node": node.id, "time": node.end // 10**6, "kind": "node lost", "what": node.label}
+    # Where there are too many, those in the range that is first shown are kept, the newest first.
+    kills.sort(key=lambda mark: (first <= mark["time"] <= last, mark["time"]))
+    deaths = [
+        {
+            "node": node.id,
+            "time": node.end // 10**6,
+            "kind": "node lost" if node.is_lost else "node shut down",
+            "what": node.label,
+        }
         for node in nodes
-        if node.is_lost
+        if node.is_lost or node.was_shut_down
     ]
+    return kills[-_MOST_MARKS:] + deaths
 
 
 def _ms(moment: datetime | None) -> int:

@@ -52,7 +52,7 @@ async def _gather(request: web.Request, session: Session) -> Json:
         "account": await ending.describe(session),
         "job": job,
         "driver_log": await _driver_log(session, job),
-        "findings": findings,
+        "findings": findings if job else sorted(findings, key=_finding_order),
         "jobs": listed,
         "nodes": known,
         "losses": [
@@ -71,6 +71,11 @@ def _job(row: SessionRow, name: str | None) -> JobRow | None:
         if found := jobs.with_id(row.jobs + row.hidden_jobs, name, attrgetter(kind)):
             return found[0]
     raise Unknown(f"the session has no job {name!r}")
+
+
+def _finding_order(finding: Finding) -> bool:
+    """A lost node can explain many jobs, so it is not left below a long list of them."""
+    return not (finding.job is None and finding.kind == "node_lost")
 
 
 def _job_order(job: JobRow) -> tuple[bool, int]:

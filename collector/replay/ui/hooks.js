@@ -32,6 +32,7 @@ window.replay = (() => {
   const table = (h, headings, rows) => {
     const style = (column) => ({
       textAlign: "left",
+      verticalAlign: "top",
       padding: "6px 16px 6px 0",
       borderBottom: "1px solid #8884",
       whiteSpace: headings[column] === "How it ended" ? "normal" : "nowrap",

@@ -9,6 +9,7 @@
     "out of memory": { symbol: "diamond", glyph: "◆", colour: "bad" },
     "worker crashed": { symbol: "triangle-up", glyph: "▲", colour: "warning" },
     "node lost": { symbol: "x", glyph: "✖", colour: "bad" },
+    "node shut down": { symbol: "circle", glyph: "●", colour: "quiet" },
   };
   const STATES = { succeeded: "good", failed: "bad", "cut off": "warning", stopped: "quiet" };
   let range = plan.range;
@@ -41,11 +42,12 @@
     plot.style.height = `${height}px`;
     const axis = { gridcolor: colour("rule"), zeroline: false };
     const time = { type: "date", range: range.map(utc), hoverformat: "%Y-%m-%d %H:%M:%S" };
+    Object.assign(time, { tickangle: 0, nticks: narrow.matches ? 3 : 10 });
     Plotly.newPlot(
       plot,
       traces,
       {
-        margin: { l: narrow.matches ? 92 : 170, r: 16, t: 8, b: 36 },
+        margin: { l: narrow.matches ? 98 : 170, r: 16, t: 8, b: 36 },
         font: { family: "system-ui, sans-serif", size: 11, color: colour("quiet") },
         paper_bgcolor: "transparent",
         plot_bgcolor: "transparent",
