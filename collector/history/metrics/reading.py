@@ -20,32 +20,36 @@ _BATCH_SAMPLES = 1_000_000
 _FETCHED_ROWS = 256
 _TIMES = msgspec.json.Decoder(list[int])
 
-_IN_SCOPE = """
-    last_ms >= $start AND first_ms <= $end
-    AND ($nodes::VARCHAR[] IS NULL OR node IN (SELECT unnest($nodes::VARCHAR[])))
-"""
+# The conditions that a query gets for each of these parameters that it is given.
+_CONDITIONS = {
+    "start": "last_ms >= $start",
+    "end": "first_ms <= $end",
+    "nodes": "node IN $nodes",
+    # DuckDB skips most of each file for a range, but not for a list.
+    "names": "name BETWEEN list_min($names) AND list_max($names) AND name IN $names",
+}
 _CATALOG = """
     SELECT family, type, name, max(help), count(DISTINCT hash(node, labels))
     FROM {rows} WHERE {scope} AND NOT starts_with(name, '#') GROUP BY ALL ORDER BY ALL
 """
 _LABEL_KEYS = """
     SELECT DISTINCT unnest(json_keys(labels))
-    FROM (SELECT DISTINCT labels FROM {rows} WHERE {scope} AND name IN $names) ORDER BY ALL
+    FROM (SELECT DISTINCT labels FROM {rows} WHERE {scope}) ORDER BY ALL
 """
 # A row's labels and help take about as much memory as 40 samples.
 _FAMILY_SIZES = """
-    SELECT family, node, sum(samples + 40) FROM {rows} WHERE {scope} AND name IN $names
+    SELECT family, node, sum(samples + 40) FROM {rows} WHERE {scope}
     GROUP BY ALL ORDER BY ALL
 """
 _SERIES_SIZES = """
     SELECT name, labels, sum(samples + 40) FROM {rows}
-    WHERE {scope} AND name IN $names AND family = $family AND node = $node GROUP BY ALL
+    WHERE {scope} AND family = $family AND node = $node GROUP BY ALL
 """
-# The condition on `family` alone is the one that lets DuckDB skip most of each file. The rows are
-# sorted in Python, because DuckDB needs several times their size to sort long texts.
+# The condition on `family` alone is for skipping too. The rows are sorted in Python, because DuckDB
+# needs several times their size to sort long texts.
 _BATCH = """
     SELECT family, node, name, labels, first_ms, type, times, "values" FROM {rows}
-    WHERE {scope} AND name IN $names AND family BETWEEN $first_family AND $last_family
+    WHERE {scope} AND family BETWEEN $first_family AND $last_family
         AND [family, node, name, labels] BETWEEN $first AND $last
 """
 _SKIPPED = "SELECT help, sum(samples) FROM {rows} WHERE family = $name GROUP BY ALL ORDER BY ALL"
@@ -162,11 +166,16 @@ class Metrics:
         return times, array("d", values)
 
     def _scoped(self, query: str, **values: object) -> Iterator[tuple[Any, ...]]:
-        return self._rows(query, start=self._start, end=self._end, nodes=self._nodes, **values)
+        values |= {"start": self._start, "end": self._end}
+        if self._nodes is not None:
+            values["nodes"] = self._nodes
+        # An empty list matches nothing, and DuckDB could not tell its type.
+        return iter(()) if [] in values.values() else self._rows(query, **values)
 
     def _rows(self, query: str, **values: object) -> Iterator[tuple[Any, ...]]:
         if self._parts:
-            text = query.format(rows=database.parquet(self._parts), scope=_IN_SCOPE)
+            scope = " AND ".join(text for name, text in _CONDITIONS.items() if name in values)
+            text = query.format(rows=database.parquet(self._parts), scope=scope)
             # A cursor of its own, since a caller may ask for more while this result is open.
             result = self._connection.cursor().execute(text, values)
             while rows := result.fetchmany(_FETCHED_ROWS):
