@@ -68,7 +68,8 @@ def _loss(node: Node, summary: Summary) -> str:
 
 def _departures(summary: Summary, known: list[Node]) -> list[str]:
     """Nodes that Ray shut down in good order while the cluster ran on, as in a scale-down."""
-    end = to_ns(summary.stopped_at or summary.now) - _SHUTDOWN_NS
+    heads = [node.end for node in known if node.is_head and node.death]
+    end = max(heads, default=to_ns(summary.stopped_at or summary.now)) - _SHUTDOWN_NS
     left = [node for node in known if node.was_shut_down and node.end < end]
     if not left:
         return []

@@ -114,8 +114,9 @@ async def list_nodes(session: Session) -> list[Node]:
     }
     ids = {*stored, *summary.nodes, *(node.hex() for node in history.nodes)}
     strings = {node: dig(data, "nodeLogicalResources", node) for node in ids}
+    is_gone = _cluster_is_gone(history, summary)
     return [
-        _node(node, history, summary, stored.get(node, {}), str(strings[node] or ""))
+        _node(node, history, summary, stored.get(node, {}), str(strings[node] or ""), is_gone)
         for node in sorted(ids)
     ]
 
@@ -124,7 +125,9 @@ def addresses(nodes: list[Node]) -> dict[str, str]:
     return {node.id: node.ip for node in nodes}
 
 
-def _node(node: str, history: History, summary: Summary, stored: Json, resources: str) -> Node:
+def _node(
+    node: str, history: History, summary: Summary, stored: Json, resources: str, is_gone: bool
+) -> Node:
     raw, raylet = _raw(node), _Raylet()
     with contextlib.suppress(msgspec.ValidationError):
         raylet = msgspec.convert(stored.get("raylet", {}), _Raylet, strict=False)
@@ -145,7 +148,7 @@ def _node(node: str, history: History, summary: Summary, stored: Json, resources
         steps = [(start, NodeTransition("", resources=known))]
     seen = history.seen_dead.get(raw) or NodeLife()
     death = life.first("DEAD") or _stored_death(raylet) or _seen_death(seen, steps)
-    if death := death or _assumed_death(node, history, summary):
+    if death := death or (_assumed_death(node, summary) if is_gone else None):
         steps.append((max(death[0], steps[-1][0]), death[1]))
     return Node(
         id=node,
@@ -178,24 +181,23 @@ def _seen_death(seen: NodeLife, alive: Steps) -> tuple[int, NodeTransition] | No
     return next(deaths, None)
 
 
-def _assumed_death(
-    node: str, history: History, summary: Summary
-) -> tuple[int, NodeTransition] | None:
+def _assumed_death(node: str, summary: Summary) -> tuple[int, NodeTransition] | None:
+    manifest = summary.manifests.get(node)
+    last = (manifest and manifest.last_data_at) or summary.last_data
+    return _dead(to_ns(last), _UNRECORDED) if last else None
+
+
+def _cluster_is_gone(history: History, summary: Summary) -> bool:
     """Once a session has ended its nodes are dead, even if no event says so.
 
     Ray never reports the death of the head, nor of the nodes that go down with it.
     """
-    manifest = summary.manifests.get(node)
-    last = (manifest and manifest.last_data_at) or summary.last_data
-    if not summary.has_ended or last is None:
-        return None
     # If the head was alive when its collector finished, the cluster may still be running. The
     # exception is a head that was draining, which exits seconds later.
-    for head in summary.heads_left_alive:
-        life = history.nodes.get(_raw(head)) or NodeLife()
-        if not any(step.alive_sub_state == "DRAINING" for _, step in life.steps):
-            return None
-    return _dead(to_ns(last), _UNRECORDED)
+    lives = (history.nodes.get(_raw(head)) or NodeLife() for head in summary.heads_left_alive)
+    return summary.has_ended and all(
+        any(step.alive_sub_state == "DRAINING" for _, step in life.steps) for life in lives
+    )
 
 
 def _raw(node: str) -> bytes:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from collector.replay.ui import patches
 from tests.replay import stored as made
 from tests.replay.serving import fetch, replay_server
 from tests.replay.stored import HEAD, Stored
@@ -24,8 +25,12 @@ RESTARTED = "3a1d7c7317080d75210cc4751e000000"
 ONE_LINE = b'{"severity": "ERROR", "message": "the only line"}\n'
 
 
-def oldest():
-    return OLDEST if OLDEST.is_dir() else missing(f"Ray 2.52 in {OLDEST}, as .ci/run installs it")
+def with_oldest_ray(folder):
+    """The variables that make a server find that Ray, and nothing else that lies beside it."""
+    if not any(OLDEST.glob(f"ray-{patches.TESTED_ON[0]}.*")):
+        missing(f"Ray {patches.TESTED_ON[0]} in {OLDEST}, as .ci/run installs it")
+    (folder / "ray").symlink_to(OLDEST / "ray")
+    return {"PYTHONPATH": str(folder)}
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +63,18 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="module", params=["newest", "oldest"])
 def urls(request, store, tmp_path_factory):
     if request.param == "oldest":
-        location, env = store, {"PYTHONPATH": str(oldest())}
+        location, env = store, with_oldest_ray(tmp_path_factory.mktemp("oldest"))
     else:
         s3, bucket = request.getfixturevalue("s3"), f"b{uuid.uuid4().hex[:12]}"
         location, env = f"s3://{bucket}", s3.env(bucket)
         upload(store, s3.client(), bucket)
     log = tmp_path_factory.mktemp("replay") / "log"
     with replay_server(location, log, env=env) as server:
-        yield f"{server.url}/default/first/latest/", f"{server.url}/default/demo/{made.NAME}/"
+        bare = f"{server.url}/default/demo/{made.NAME}/"
+        script = re.search(r"static/js/main\.\w+\.js", fetch(bare))[0]
+        is_oldest = (OLDEST / "ray/dashboard/client/build" / script).exists()
+        assert is_oldest == (request.param == "oldest")
+        yield f"{server.url}/default/first/latest/", bare
     assert "do not fit" not in log.read_text()
 
 
