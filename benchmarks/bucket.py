@@ -1,19 +1,24 @@
 """One run's bucket, and the checks that everything sent is in it."""
 
+import asyncio
 import contextlib
 import gzip
 import hashlib
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import msgspec
 
 from benchmarks.events import SECRET, Series, number_of
 from benchmarks.process import RunFailed
 from collector.format import layout
-from tests.support.fault_proxy import FaultProxy
+from collector.history.journal import Overlay
+from collector.settings import load_store
+from collector.stores import open_store
 from tests.support.s3 import S3Server
 
 
@@ -27,10 +32,32 @@ def file_digest(path: Path) -> str:
 
 
 class Bucket:
-    def __init__(self, server: S3Server) -> None:
+    def __init__(self, server: S3Server, *, versioned: bool = False) -> None:
+        self._server = server
         self.name = f"bench-{uuid.uuid4().hex[:12]}"
         self._client = server.client()
         self._client.create_bucket(Bucket=self.name)
+        if versioned:
+            status = {"Status": "Enabled"}
+            self._client.put_bucket_versioning(Bucket=self.name, VersioningConfiguration=status)
+
+    def kept_bytes(self) -> int:
+        """What the bucket bills for: every version of every object."""
+        return sum(version.get("Size", 0) for version in self._versions())
+
+    def as_readers_see_it(self) -> Iterator[tuple[str, bytes]]:
+        """Each key and its content, with the journal laid over the plain objects."""
+        with mock.patch.dict(os.environ, self._server.env(self.name)), asyncio.Runner() as runner:
+            store = Overlay(open_store(load_store(os.environ)[0]))
+
+            async def keys() -> list[str]:
+                return [entry.key async for entry in store.objects("")]
+
+            try:
+                for key in runner.run(keys()):
+                    yield key, runner.run(store.read(key))
+            finally:
+                runner.run(store.close())
 
     def sizes(self) -> dict[str, int]:
         pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
@@ -90,10 +117,14 @@ class Bucket:
         return found - count
 
     def empty(self) -> None:
-        keys = [{"Key": key} for key in self.sizes()]
+        keys = [{"Key": v["Key"], "VersionId": v["VersionId"]} for v in self._versions()]
         for start in range(0, len(keys), 1000):
             batch = {"Objects": keys[start : start + 1000], "Quiet": True}
             self._client.delete_objects(Bucket=self.name, Delete=batch)
+
+    def _versions(self) -> Iterator[dict[str, Any]]:
+        for page in self._client.get_paginator("list_object_versions").paginate(Bucket=self.name):
+            yield from page.get("Versions", []) + page.get("DeleteMarkers", [])
 
     def _event_objects(self) -> Iterator[tuple[str, bytes]]:
         for key in self.sizes():
@@ -108,19 +139,6 @@ class Bucket:
         return self._client.get_object(Bucket=self.name, Key=key)["Body"]
 
 
-def version_bytes(proxy: FaultProxy) -> int:
-    """What a versioned bucket would keep of the writes that the proxy has seen."""
-    total = 0
-    for request in list(proxy.requests):
-        if request.operation in ("PutObject", "UploadPart"):
-            total += request.size
-        elif request.operation == "UploadPartCopy":
-            span = request.headers["x-amz-copy-source-range"].removeprefix("bytes=")
-            first, last = map(int, span.split("-"))
-            total += last - first + 1
-    return total
-
-
 def _is_intact(stored: bytes, sent: bytes) -> bool:
     # Redaction rewrites an event, and a collector may add fields of its own.
     wanted: dict[str, Any] = msgspec.json.decode(sent)
@@ -128,8 +146,8 @@ def _is_intact(stored: bytes, sent: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def fresh_bucket(server: S3Server) -> Iterator[Bucket]:
-    bucket = Bucket(server)
+def fresh_bucket(server: S3Server, *, versioned: bool = False) -> Iterator[Bucket]:
+    bucket = Bucket(server, versioned=versioned)
     try:
         yield bucket
     finally:

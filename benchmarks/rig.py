@@ -106,12 +106,13 @@ class Rig:
         *,
         bucket: Bucket | None = None,
         settled: bool = True,
+        versioned: bool = False,
     ) -> Iterator[Pod]:
         # KubeRay's collector scrapes no metrics, so only the row with real Ray has them on.
         env = {"RAY_COLLECTOR_METRICS_INTERVAL": "0", **(env or {})}
         with contextlib.ExitStack() as stack:
             node, port = stack.enter_context(stand_in()), free_port()
-            bucket = bucket or stack.enter_context(fresh_bucket(self.s3))
+            bucket = bucket or stack.enter_context(fresh_bucket(self.s3, versioned=versioned))
             collector = self.collector(node.root, node.dashboard, bucket, port, env, proxy)
             process = stack.enter_context(collector)
             process.wait_for_port(port)

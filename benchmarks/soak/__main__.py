@@ -8,7 +8,7 @@ from benchmarks import report
 from benchmarks.options import add_logs_option, our_rig, positive
 from benchmarks.process import RunFailed
 from benchmarks.rig import GZIP
-from benchmarks.soak import kill, memory
+from benchmarks.soak import kill, memory, node_kill
 from benchmarks.soak.bed import bed
 
 
@@ -19,6 +19,7 @@ def _parse() -> argparse.Namespace:
     steady.add_argument("--minutes", type=positive(float), default=60)
     killing = soaks.add_parser("kill", help=kill.__doc__)
     killing.add_argument("--kills", type=positive(int), default=200)
+    killing.add_argument("--node-kills", type=positive(int), default=20, help=node_kill.__doc__)
     killing.add_argument("--seed", type=int, default=0, help="chooses the length of each life")
     for soak in (steady, killing):
         soak.add_argument("--gzip", action="store_true", help="compress event objects")
@@ -36,6 +37,7 @@ def main() -> int:
         with our_rig(options.logs) as rig, bed(rig, env) as ready:
             if options.soak == "kill":
                 kill.soak(ready, options.kills, options.seed)
+                node_kill.soak(rig, options.node_kills, options.seed)
             else:
                 memory.soak(ready, options.minutes)
     except RunFailed as error:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from benchmarks.bucket import Bucket, fresh_bucket, version_bytes
+from benchmarks.bucket import Bucket, fresh_bucket
 from benchmarks.events import Sender, Series
 from benchmarks.node import Node, stand_in
 from benchmarks.process import MIB, Process, RunFailed
@@ -35,9 +35,11 @@ class Bed:
         self.node.stop()
         print(f"exit 0, {process.terminate():.1f} s after SIGTERM")
         sizes = self.bucket.sizes()
-        sent, stored = self.proxy.bytes_sent / MIB, sum(sizes.values()) / MIB
-        print(f"sent {sent:.1f} MiB for {stored:.1f} MiB stored ({sent / stored:.2f} times)")
-        print(f"a versioned bucket would hold {version_bytes(self.proxy) / MIB:.0f} MiB")
+        written, kept = self.logs.log_bytes + self.logs.event_bytes, self.bucket.kept_bytes()
+        print(f"{written / MIB:.0f} MiB written, and {self.proxy.bytes_sent / MIB:.0f} MiB sent")
+        print(
+            f"the bucket keeps {kept / MIB:.0f} MiB with old versions ({kept / written:.2f} times)"
+        )
         operations = ", ".join(f"{n} {name}" for name, n in self.proxy.operations.most_common())
         print(f"{len(self.proxy.requests)} requests for {len(sizes)} objects: {operations}")
         if not (count := self.sender.acknowledged):
@@ -56,7 +58,7 @@ def bed(rig: Rig, env: Mapping[str, str]) -> Iterator[Bed]:
     port = free_port()
     with (
         stand_in() as node,
-        fresh_bucket(rig.s3) as bucket,
+        fresh_bucket(rig.s3, versioned=True) as bucket,
         rig.proxy() as proxy,
         Sender(port, Series()) as sender,
     ):

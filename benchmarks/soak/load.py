@@ -6,12 +6,13 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import logs
 from benchmarks.bucket import Bucket, file_digest
 from benchmarks.events import Sender
+from benchmarks.lag import EVENTS, Timeline
 from benchmarks.process import MIB, RunFailed
 from collector.format import layout
 
@@ -26,6 +27,9 @@ _WORKER_SECONDS = 4  # a worker starts this often, and lives twice as long
 class BusyLogs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.timeline = Timeline()
+        self.log_bytes = 6 * MIB
+        self.event_bytes = 0
         self._generations: list[str] = []
         self._state = (folder / "debug_state.txt").read_text()
         (folder / "old").mkdir()
@@ -33,18 +37,24 @@ class BusyLogs:
         logs.append(folder / _GROWING, 6 * MIB)
 
     def write(self, second: int) -> None:
-        logs.append(self.folder / _GROWING, 100 * 1024)
+        self._append(_GROWING, 100 * 1024)
         if second and second % _ROTATION_SECONDS == 0:
             self._rotate(second)
         logs.append(self.folder / _ROTATING, 10 * 1024)
+        self.log_bytes += 10 * 1024
         newest, age = divmod(second, _WORKER_SECONDS)
         for worker in range(max(0, newest - 1), newest + 1):
-            logs.append(self.folder / logs.worker_log(worker), 512)
+            self._append(logs.worker_log(worker), 512)
         if age == 0 and newest >= 2:
             name = logs.worker_log(newest - 2)
             (self.folder / name).rename(self.folder / "old" / name)
         if second % 10 == 0:
             (self.folder / "debug_state.txt").write_text(f"{self._state}Uptime: {second}\n")
+
+    def _append(self, name: str, size: int) -> None:
+        logs.append(self.folder / name, size)
+        self.timeline.note(name, (self.folder / name).stat().st_size)
+        self.log_bytes += size
 
     def _rotate(self, second: int) -> None:
         paths = [self.folder / _ROTATING]
@@ -76,8 +86,8 @@ class BusyLogs:
 
 
 @contextlib.contextmanager
-def under_load(sender: Sender, busy: BusyLogs) -> Iterator[None]:
-    """Events and logs flow in threads of their own, so that neither waits for the other."""
+def repeating(*steps: tuple[float, Callable[[int], object]]) -> Iterator[None]:
+    """Calls each step at its period with a count, in a thread of its own."""
     done = threading.Event()
 
     def each(period: float, step: Callable[[int], object]) -> None:
@@ -86,18 +96,33 @@ def under_load(sender: Sender, busy: BusyLogs) -> Iterator[None]:
             step(count)
             count += 1
 
-    def send(_: int) -> None:
-        size = EVENTS_PER_SECOND // 4
-        while not sender.send(size, size, patience=1) and not done.is_set():
-            pass
-        sender.latencies.clear()
-
     with ThreadPoolExecutor() as pool:
-        flows: list[Future[None]] = [pool.submit(each, 0.25, send)]
-        flows.append(pool.submit(each, 1, busy.write))
+        flows = [pool.submit(each, *step) for step in steps]
         try:
             yield
         finally:
             done.set()
     for flow in flows:
         flow.result()
+
+
+@contextlib.contextmanager
+def under_load(sender: Sender, busy: BusyLogs) -> Iterator[None]:
+    """Events and logs flow side by side, so that neither waits for the other."""
+    is_over = False
+
+    def send(_: int) -> None:
+        size = EVENTS_PER_SECOND // 4
+        body_bytes = len(sender.series.batch(sender.acknowledged, size))
+        while not sender.send(size, size, patience=1):
+            if is_over:
+                return
+        busy.timeline.note(EVENTS, sender.acknowledged)
+        busy.event_bytes += body_bytes
+        sender.latencies.clear()
+
+    with repeating((0.25, send), (1, busy.write)):
+        try:
+            yield
+        finally:
+            is_over = True

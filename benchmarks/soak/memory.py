@@ -37,6 +37,9 @@ def soak(bed: Bed, minutes: float) -> None:
         growth = _growth("resident MiB", memory), _growth("descriptors", descriptors)
         bed.finish(process)
         print(f"peak {process.peak_mib():.1f} MiB")
+    allowed = 5 * (bed.logs.log_bytes + bed.logs.event_bytes) + 15 * MIB * minutes / 60
+    if bed.bucket.kept_bytes() > allowed:
+        raise RunFailed(f"the bucket keeps more than the {allowed / MIB:.0f} MiB that are allowed")
     if growth[0] > _MOST_GROWTH_MIB or growth[1] > _MOST_NEW_DESCRIPTORS:
         raise RunFailed(f"it grew by {growth[0]:.1f} MiB and {growth[1]:.0f} descriptors")
 

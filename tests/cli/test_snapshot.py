@@ -156,7 +156,7 @@ def test_an_interrupted_snapshot_names_what_it_lacks(tmp_path, root, s3, bucket,
     FakeSession(root).write("slow.log", b"text")
     (tmp_path / "tmp").mkdir()
     with FaultProxy(s3.port) as proxy:
-        proxy.intercept = lambda request: "down" if request.path.endswith("slow.log") else None
+        proxy.intercept = lambda r: "down" if r.path.endswith(("slow.log", ".pack")) else None
         env = collector_env(tmp_path, root, TMPDIR=tmp_path / "tmp", **s3.env(bucket, proxy.port))
         with running([*COMMAND, "snapshot"], tmp_path / "log", env) as process:
             wait_until(lambda: "to go" in (tmp_path / "log").read_text(), "a line of progress")

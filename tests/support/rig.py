@@ -23,6 +23,7 @@ class FaultyStore(LocalStore):
         self.append_from = 0  # S3 cannot append to less than 5 MiB
         self.before_write = None
         self.refusal = None  # the error for replacing or deleting an object
+        self.delete_refusal = None
         self.attempts = []
         self.versions = 0  # the bytes that a versioned bucket would keep
         self.writes = []  # (key, bytes sent)
@@ -43,8 +44,8 @@ class FaultyStore(LocalStore):
 
     async def delete(self, key):
         self.attempts.append(self._clock())
-        if self.refusal:
-            raise self.refusal("the bucket has a retention policy", op="delete")
+        if refusal := self.refusal or self.delete_refusal:
+            raise refusal("not allowed", op="delete")
         await super().delete(key)
 
     async def _write(self, key, size, write, *arguments):
@@ -61,6 +62,32 @@ class FaultyStore(LocalStore):
         if self.fault == "lost":
             raise StoreError("connection reset", op="put")
         return stored
+
+
+class CountingStore(LocalStore):
+    """Counts a reader's requests as a remote store would have them, 1,000 keys to a page."""
+
+    requests = 0
+
+    async def stat(self, key):
+        self.requests += 1
+        return await super().stat(key)
+
+    async def read(self, key, start=0, end=None):
+        self.requests += 1
+        return await super().read(key, start, end)
+
+    def objects(self, prefix):
+        return self._paged(LocalStore(self._root).objects(prefix))
+
+    def folders(self, prefix):
+        return self._paged(super().folders(prefix))
+
+    async def _paged(self, listing):
+        found = [each async for each in listing]
+        self.requests += 1 + len(found) // 1000
+        for each in found:
+            yield each
 
 
 class Rig:

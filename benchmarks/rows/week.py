@@ -1,0 +1,50 @@
+"""A week of a node's journal, in virtual time."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from benchmarks import logs
+from benchmarks.process import MIB, RunFailed
+from benchmarks.rig import Figures, Rig
+from collector.history.journal import Overlay
+from collector.stores.base import Denied
+from tests.support.rig import CountingStore
+from tests.support.rig import Rig as Node
+from tests.support.session import NODE, FakeSession, prefix
+
+# 7.4 days of packs. It stops just before a merge at every level, when the chain is longest.
+_PACKS = 16 * 20**3
+
+
+def week(rig: Rig) -> Figures:
+    """opening a log of a node that was killed after a week, in a bucket that allows no deletes"""
+    with tempfile.TemporaryDirectory(prefix="bench") as folder:
+        return asyncio.run(_week(Path(folder), rig.capped(_PACKS)))
+
+
+async def _week(folder: Path, packs: int) -> Figures:
+    path = FakeSession(folder / "ray").logs / logs.worker_log(0)
+    node = Node(folder)
+    node.store.delete_refusal = Denied
+    for _ in range(packs):
+        logs.append(path, 500)
+        await node.step(5)
+    await node.close()
+    store, key = CountingStore(node.folder), f"{prefix()}{NODE}/logs/{path.name}"
+    overlay = Overlay(store)
+    size = (await overlay.stat(key)).size
+    await overlay.read(key, max(0, size - 2**16), size)
+    to_open = store.requests
+    if await overlay.read(key) != path.read_bytes():
+        raise RunFailed("the log is not what was written")
+    return {
+        "requests to show its end": to_open,
+        "requests to read all of it": store.requests,
+        "MiB written": size / MIB,
+        "MiB of versions kept": node.store.versions / MIB,
+        "writes a minute": len(node.store.writes) / (packs * 5 / 60),
+    }
+
+
+ROWS = {"week": week}
