@@ -140,7 +140,8 @@ def retention_policy(rig: Rig) -> Figures:
     def refuse(request: Request) -> Reply | None:
         if request.operation in ("PutObject", "CreateMultipartUpload", "DeleteObject"):
             if request.path in written:
-                return s3_error(403, "AccessDenied")
+                denied: Reply = s3_error(403, "AccessDenied")
+                return denied
             written.add(request.path)
         return None
 

@@ -17,7 +17,7 @@ def still_logs(rig: Rig) -> Figures:
     """100,000 still logs, of which one wakes up (scales)"""
     count = rig.scaled(100_000)
     with rig.proxy() as proxy:
-        # MinIO would take a quarter of an hour over the first copies, which are not what is measured.
+        # The proxy answers for the first copies, which would keep MinIO busy for a long time.
         proxy.intercept = lambda r: (
             Reply(200, b"", {"ETag": '"0"'}) if r.path.endswith(".err") else None
         )

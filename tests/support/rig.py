@@ -5,6 +5,7 @@ import json
 import time
 
 from collector.common import clock
+from collector.format.layout import SessionKeys
 from collector.settings import load
 from collector.sidecar.daemon.ending import write_manifests
 from collector.sidecar.daemon.parts import Parts
@@ -24,6 +25,7 @@ class FaultyStore(LocalStore):
         self.before_write = None
         self.refusal = None  # the error for replacing or deleting an object
         self.delete_refusal = None
+        self.size_limit = None  # (bytes, the error for more)
         self.attempts = []
         self.versions = 0  # the bytes that a versioned bucket would keep
         self.writes = []  # (key, bytes sent)
@@ -54,6 +56,8 @@ class FaultyStore(LocalStore):
             await self.before_write(key)
         if self.fault == "down":
             raise StoreError("connection refused", op="put")
+        if self.size_limit and size > self.size_limit[0]:
+            raise self.size_limit[1]("connection reset", op="put")
         if self.refusal and self._path(key).exists():
             raise self.refusal("the bucket has a retention policy", op="put")
         stored = await write(key, *arguments)
@@ -91,12 +95,12 @@ class CountingStore(LocalStore):
 
 
 class Rig:
-    def __init__(self, folder, root=None, **variables):
+    def __init__(self, folder, root=None, store=None, **variables):
         self.root = root or folder / "ray"
         self.root.mkdir(exist_ok=True)
         self.now = 1000.0
         self.folder = folder / "store"
-        self.store = FaultyStore(self.folder, lambda: self.now)
+        self.store = store or FaultyStore(self.folder, lambda: self.now)
         environ = {"RAY_TMP_ROOT": self.root, "RAY_COLLECTOR_METRICS_INTERVAL": 0, **variables}
         self.settings, _ = load({name: str(value) for name, value in environ.items()})
         self.start()
@@ -168,6 +172,10 @@ class Rig:
 
     def manifest(self, session=SESSION, node=NODE):
         return json.loads(self.contents()[f"{prefix(session)}{node}/manifest.json"])
+
+    @property
+    def keys(self):
+        return SessionKeys(self.settings.cluster, SESSION)
 
     @property
     def has_sent_all(self):

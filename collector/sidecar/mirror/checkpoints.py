@@ -86,7 +86,8 @@ class Checkpoints:
     def cancel_stuck(self) -> None:
         """A large upload or an append may rightly be slow, but a small one that is has hung."""
         for item, (task, started) in self.running.items():
-            if clock.now() - started > STUCK_SECONDS and item.size < SMALL_BYTES:
+            is_quick = item.size < SMALL_BYTES and not item.appends(self._store)
+            if is_quick and clock.now() - started > STUCK_SECONDS:
                 task.cancel()
 
     def _is_now_refused(self, item: Item) -> bool:

@@ -13,6 +13,7 @@ from collector.sidecar.mirror.lanes import SMALL_BYTES
 from collector.stores.base import Refused, Store, StoreError, TooLarge
 
 _LARGEST_BYTES = 4 * 2**20
+_FIRST_BYTES = 2**20
 _SMALLEST_BYTES = 64 * 2**10
 
 
@@ -33,7 +34,7 @@ class Packer:
         self._health = health
         self._written = written
         self._failed = failed
-        self._size = _LARGEST_BYTES
+        self._size = min(_FIRST_BYTES, _LARGEST_BYTES)  # It doubles as packs get through.
         self._failures = 0
         self._refusals = 0
 
