@@ -19,7 +19,7 @@ from collector.history.metrics import assembly
 from collector.history.metrics.objects import Listing, Object
 from collector.history.metrics.reading import Metrics
 from collector.history.metrics.scope import EVERYTHING, Scope
-from collector.history.metrics.writing import PartWriter, rows_of
+from collector.history.metrics.writing import PartWriter, is_whole, rows_of
 from collector.history.progress import Progress
 from collector.history.session import Session
 from collector.history.values import BAD_JSON
@@ -57,7 +57,7 @@ class _Index:
         return [part.file for part in self._parts.values() if not part.objects.isdisjoint(needed)]
 
     def _sort_out(self) -> None:
-        """Takes up what the cache has, and drops each part that is outdated or a duplicate."""
+        """Takes up what the cache has, and drops each outdated, damaged or duplicate part."""
         contents = {name: part.objects for name, part in self._parts.items()}
         for name in self._folder.names():
             if name.endswith(_CONTENTS) and (name := name.removesuffix(_CONTENTS)) not in contents:
@@ -67,7 +67,8 @@ class _Index:
         unclaimed = set(self.listing.objects())
         for name, held in sorted(contents.items(), key=lambda each: -len(each[1])):
             part = self._parts.get(name)
-            if held <= unclaimed and (file := part.file if part else self._folder.get(name)):
+            file = part.file if part else self._folder.get(name)
+            if held <= unclaimed and file and is_whole(file):
                 self._parts[name] = _Part(held, file)
                 unclaimed -= held
             else:

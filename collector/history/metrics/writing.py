@@ -9,6 +9,7 @@ import msgspec
 from collector.history.index import cache, database
 from collector.history.metrics.assembly import Row
 
+_PARQUET_END = b"PAR1"
 _ROW_GROUP = 2048
 _FETCHED_ROWS = 256
 _COLUMNS = {
@@ -45,6 +46,16 @@ class PartWriter:
         path = database.literal(ordered.path)
         select = f"FROM read_ndjson({path}, columns = {_COLUMNS}, hive_partitioning = false)"
         return database.write_parquet(connection, select, group=_ROW_GROUP)
+
+
+def is_whole(part: cache.File) -> bool:
+    """False if someone deleted the cache, or a power failure cut the file short."""
+    try:
+        with open(part.path, "rb") as file:
+            file.seek(-len(_PARQUET_END), os.SEEK_END)
+            return file.read() == _PARQUET_END
+    except OSError:
+        return False
 
 
 def rows_of(connection: database.Connection, part: cache.File) -> Iterator[Row]:

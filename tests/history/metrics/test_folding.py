@@ -88,6 +88,15 @@ async def test_two_readers_at_once_count_nothing_twice(tmp_path):
     assert (await look(restarted(tmp_path)))[0] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 100)])
+async def test_a_part_that_was_deleted_or_cut_short_is_folded_again(tmp_path, damage):
+    hour(tmp_path, 0, 7)
+    session = restarted(tmp_path)
+    [part] = await folding.parts(session)
+    damage(part.path)
+    assert await look(session) == ([7], [0])
+
+
 async def test_with_no_writable_folder_the_parts_are_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_root", lambda: None)
     session = restarted(tmp_path)
