@@ -26,6 +26,7 @@ from collector.rayio import endpoints
 JOBS = row_table("job_id submission_id entrypoint type status message error_type driver_info")
 
 _PROGRESS = {"PENDING": 1, "RUNNING": 2, "STOPPED": 3, "SUCCEEDED": 3, "FAILED": 3}
+_YEAR_3000_MS = 32_503_680_000_000
 _STARTED = re.compile(r"Started a ray job (.+)\.")
 _COMPLETED = re.compile(r"Completed a ray job (.+) with a status (SUCCEEDED|FAILED|STOPPED)\b")
 
@@ -84,6 +85,7 @@ class Sources:
         ]
         grouped = defaultdict(list)
         for report in reports:
+            report.start_time, report.end_time = _sane(report.start_time), _sane(report.end_time)
             grouped[report.type, report.submission_id or report.job_id].append(report)
         jobs = [_merged(group) for group in grouped.values()]
         if summary.stopped_at:
@@ -128,6 +130,11 @@ def with_id(items: Iterable[Item], text: str, id_of: Callable[[Item], str | None
     text = text.strip()
     found = [item for item in items if text and (id_of(item) or "").lower() == text.lower()]
     return [item for item in found if id_of(item) == text] or found
+
+
+def _sane(ms: int | None) -> int | None:
+    """An absurd time counts as unknown, since no reader could turn it into a date."""
+    return ms if ms is not None and 0 <= ms < _YEAR_3000_MS else None
 
 
 def _merged(reports: list[Job]) -> Job:

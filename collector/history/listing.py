@@ -15,7 +15,6 @@ from collector.history.values import Json, to_datetime
 # Ray puts this between the reason for a failure and the last lines of the driver's log.
 _BEFORE_THE_LOG = ", last available logs"
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
-_YEAR_3000_MS = 32_503_680_000_000
 
 
 class JobRow(msgspec.Struct, frozen=True, array_like=True):
@@ -145,7 +144,7 @@ def _job_row(summary: Summary, address: str, job: Job, *, hidden: bool) -> JobRo
 
 
 def _moment(ms: int | None) -> datetime | None:
-    return to_datetime(ms * 10**6) if ms and 0 < ms < _YEAR_3000_MS else None
+    return to_datetime(ms * 10**6) if ms else None
 
 
 def _seconds(start: datetime | None, end: datetime | None) -> int | None:

@@ -71,6 +71,13 @@ async def test_ids_ignore_case_and_a_job_needs_no_driver(stored):
         assert (await viewer.json("api/jobs/typo"))["job_id"] is None
 
 
+async def test_an_absurd_time_is_unknown(stored):
+    stored.answer(endpoints.JOBS, [{**POLLED, "status": "FAILED", "end_time": 10**18}])
+    async with viewing(stored) as viewer:
+        job = await viewer.json("api/jobs/s")
+    assert (job["start_time"], job["end_time"]) == (STARTED, None)
+
+
 async def test_a_plain_driver(stored):
     stored.events([*made.node(), *made.driver(("CREATED", 1), ("FINISHED", 2))])
     async with viewing(stored) as viewer:
