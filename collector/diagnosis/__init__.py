@@ -13,6 +13,8 @@ from collector.history import jobs
 from collector.history.errors import Unknown
 from collector.history.session import Session
 
+_JOBS_AT_ONCE = 100  # Each holds the end of its driver's log in memory.
+
 
 async def diagnose(session: Session, job: str | None = None) -> list[Finding]:
     """One job's findings, or all jobs' and then the cluster's. A job's root cause comes first.
@@ -27,7 +29,10 @@ async def diagnose(session: Session, job: str | None = None) -> list[Finding]:
 async def _diagnose(session: Session, name: str | None) -> list[Finding]:
     found = await session.part("survey", lambda: _survey(session))
     chosen = found.jobs if name is None else [_named(found.jobs, name)]
-    of_jobs = list(map(verdict.of_job, await gathering.complete_jobs(session, found.tasks, chosen)))
+    of_jobs: list[list[Finding]] = []
+    for start in range(0, len(chosen), _JOBS_AT_ONCE):
+        batch = chosen[start : start + _JOBS_AT_ONCE]
+        of_jobs += map(verdict.of_job, await gathering.complete_jobs(session, found.tasks, batch))
     of_jobs.sort(key=lambda own: (not (own and own[0].fatal), not (own and own[0].job)))
     findings = [finding for own in of_jobs for finding in own]
     await session.check_journal()

@@ -6,10 +6,11 @@ reports, and an actor on a lost node can read "its owner has died" just as after
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from collector.diagnosis import memory_report
-from collector.diagnosis.facts import SECOND, Death, Departure, Group, Job
+from collector.diagnosis.facts import SECOND, Death, Departure, Died, Job
 from collector.history.actors import Actor
 from collector.history.index.history import History
 from collector.history.values import Json, dig, hex_id
@@ -18,6 +19,7 @@ from collector.history.values import Json, dig, hex_id
 _DETECTION_NS = 70 * SECOND
 # A raylet that is told to stop first kills its workers.
 _STOPPING_NS = 2 * SECOND
+_LOOP_DEATHS = 3
 _ON_PURPOSE = ("RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED", "OWNER_DIED")
 _EXIT_TYPE = re.compile(r"Worker exit type: ([A-Z_]+)")
 _PID = re.compile(r"Worker PID: (\d+)")
@@ -29,7 +31,7 @@ def collect(
     history: History,
     events: Iterable[Json],
     actors: Iterable[Actor],
-    failed: Iterable[Group],
+    failed: Iterable[Died],
     departures: Mapping[str, Departure],
 ) -> dict[str, Death]:
     """By worker id. Where records disagree about the time, the earliest is the nearest."""
@@ -48,11 +50,12 @@ def collect(
             death = record(worker.hex(), dead[0], node, defined.pid, info.exit_detail)
             death.exit_type = info.exit_type
             death.job_id = hex_id(history.worker_jobs.get(worker, b""))
-    for attempt, _, is_retried, _ in failed:
+    for attempt, is_retried, has_succeeded in failed:
         detail = attempt.error_message or "" if attempt.end_source == "owner" else ""
         place = attempt.node_id, attempt.worker_pid
         death = record(attempt.worker_id or "", attempt.ended_ns or 0, *place, detail)
-        death.attempt, death.is_retried, death.job_id = attempt, is_retried, attempt.job_id
+        death.attempt, death.job_id = attempt, attempt.job_id
+        death.is_retried, death.has_succeeded = is_retried, has_succeeded
     for event in events:
         # These have whole seconds, so take the end of the second.
         text, ns = event["message"], (int(float(event["timestamp"])) + 1) * SECOND
@@ -122,8 +125,12 @@ def _settle(death: Death, departures: Mapping[str, Departure]) -> bool:
 
 
 def blamed(job: Job) -> Death | None:
-    """The death that the driver's exception is about, or the death of the driver itself."""
+    """The death that the job did not survive: the one that its exception is about, or its own."""
     raised, deaths = job.raised, job.cluster.deaths
+    if job.gave_up:
+        return _last_of_a_loop(job)
+    if job.outcome != "failed":
+        return None
     if raised is None or not raised.is_rays:
         own = (each for each in job.deaths if job.supervisor and each.actor is job.supervisor)
         return next((each for each in own if each.cause != "intended"), None)
@@ -149,6 +156,25 @@ def blamed(job: Job) -> Death | None:
         ),
         default=None,
     )
+
+
+def _last_of_a_loop(job: Job) -> Death | None:
+    """A task that dies in every attempt never fails if its retries have no limit.
+
+    That is Ray's default for memory kills. The job then runs until someone gives up on it.
+    """
+    by_task = defaultdict(list)
+    for death in job.deaths:
+        if death.attempt and not death.has_succeeded and death.cause in ("memory", "crash"):
+            by_task[death.attempt.task_id].append(death)
+    loops = [own for own in by_task.values() if len(own) >= _LOOP_DEATHS]
+    # It must not have run out of retries, nor have run for much longer since than it used to.
+    loops = [
+        own
+        for own in loops
+        if job.end - own[-1].ns < (own[-1].ns - own[0].ns if own[-1].is_retried else _STOPPING_NS)
+    ]
+    return max(loops, key=len)[-1] if loops else None
 
 
 def _first_in_chain(death: Death, deaths: Mapping[str, Death]) -> Death:

@@ -27,8 +27,15 @@ class Group(NamedTuple):
 
     attempt: Attempt
     size: int
-    is_retried: bool = False
     has_open_child: bool = False
+
+
+class Died(NamedTuple):
+    """An attempt that failed because its worker, actor or node had gone."""
+
+    attempt: Attempt
+    is_retried: bool
+    has_succeeded: bool  # in a later attempt
 
 
 class Slow(NamedTuple):
@@ -84,6 +91,7 @@ class Death:
     pid: int | None = None
     attempt: Attempt | None = None  # what it was running
     is_retried: bool = False
+    has_succeeded: bool = False
     actor: Actor | None = None
     life: int = 0  # of the actor, from 1
     exit_type: str = ""  # only the raylet of a living node reports one
@@ -137,7 +145,7 @@ class Job:
     raised: Raised | None = None  # the exception that ended its driver
     raiser: Attempt | None = None  # the attempt that raised it
     outputs: dict[str, list[Tail]] = field(default_factory=dict)  # by worker: stdout, stderr
-    logs_stored: list[int] = field(default_factory=list)  # when its running tasks' logs last were
+    logs_stored: list[tuple[Tail, int]] = field(default_factory=list)  # of its running tasks
     cpu: dict[str, float] = field(default_factory=dict)  # percent lately, by running task's id
     blamed: Death | None = None  # the death that made the driver fail
 
@@ -150,9 +158,11 @@ class Job:
         """Whether it was ended for taking too long, or may have been."""
         if self.outcome != "failed":
             return self.outcome in ("stopped", "cut_off")
-        # 124 is the exit code of the `timeout` command.
-        timed_out = self.raised is not None and "Timeout" in self.raised.name
-        return timed_out or self.record.driver_exit_code == 124
+        if raised := self.raised:
+            # A timeout of another library, or in a task's own code, was no wait for Ray.
+            is_plain = raised.type == "TimeoutError" and not raised.tasks
+            return is_plain or (raised.is_rays and "Timeout" in raised.name)
+        return self.record.driver_exit_code == 124  # that of the `timeout` command
 
     def finding(self, kind: Kind, summary: str, ns: int | None, **fields: Any) -> Finding:
         return Finding(

@@ -51,7 +51,7 @@ async def complete_jobs(session: Session, tasks: Tasks, surveyed: list[Job]) -> 
         ]
         if _went_on(job):
             job.raised = job.raiser = None
-        job.blamed = deaths.blamed(job) if job.outcome == "failed" else None
+        job.blamed = deaths.blamed(job)
         _adopt_blamed(job)
     await fetching.gathered(jobs, lambda job: _read_workers(session, job))
     return jobs
@@ -87,7 +87,10 @@ async def _read_driver(session: Session, job: Job) -> None:
         elif not job.raised and job.record.driver_exit_code and not own:
             # Ray's message ends with the last ten lines of the log.
             text = log_text.unstyled(job.record.message or "")
-            job.log, job.raised = None, tracebacks.parse(text.splitlines())
+            raised = tracebacks.parse(text.splitlines())
+            # An exception whose top is cut off may be nested in another that says more.
+            if raised and (raised.tasks or raised.is_rays or "\nTraceback (most" in text):
+                job.log, job.raised = None, raised
     shutdown = job.cluster.shutdown
     is_symptom = job.raised is None or job.raised.is_rays
     if job.outcome == "failed" and shutdown and job.end >= shutdown and is_symptom:
@@ -126,9 +129,9 @@ async def _read_workers(session: Session, job: Job) -> None:
         job.outputs[process.worker] = list(filter(None, await _streams(session, process)))
     if suspects:
         job.cpu = await _cpu(session, job, [each.attempt for each in stalled.suspects(job)])
-        for tail in (tail for tails in job.outputs.values() for tail in tails if tail.own):
+        for tail in (tail for tails in job.outputs.values() for tail in tails):
             if entry := (await session.logs(tail.node)).get(tail.file):
-                job.logs_stored.append(int(entry.modified * SECOND))
+                job.logs_stored.append((tail, int(entry.modified * SECOND)))
 
 
 async def _streams(session: Session, process: Death) -> tuple[Tail | None, Tail | None]:

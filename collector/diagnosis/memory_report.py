@@ -8,7 +8,7 @@ MARK = "running low on memory"
 _GIB = 2**30  # Ray writes "GB" for it.
 _NODE = re.compile(r"Memory on the node \(IP: [^,]*, ID: ([0-9a-f]+)\)")
 _USE = re.compile(r"was ([\d.]+)GB(?: used)? / ([\d.]+)GB")
-_THRESHOLD_BYTES = re.compile(r"exceeded threshold of (\d+)B")
+_THRESHOLD_BYTES = re.compile(r"usage (\d+)B exceeded threshold of (\d+)B")
 _THRESHOLD_SHARE = re.compile(r"memory usage threshold of (\d(?:\.\d+)?)")
 _VICTIM = re.compile(
     r"name=(?P<name>[^,\n]+), (?:required resources=\{[^}]*\}, )?pid=(?P<pid>\d+), "
@@ -41,7 +41,8 @@ def parse(text: str) -> Report:
     used, limit = (_bytes(use[1]), _bytes(use[2])) if use else (None, None)
     threshold = None
     if found := _THRESHOLD_BYTES.search(text):
-        threshold = float(found[1])
+        # This is the use that set off the kill. The other figure is measured a moment later.
+        used, threshold = float(found[1]), float(found[2])
     elif (found := _THRESHOLD_SHARE.search(text)) and limit:
         threshold = float(found[1]) * limit
     # Newer versions go on to list the workers that they considered and spared.

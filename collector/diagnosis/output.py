@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from collector.diagnosis.finding import Excerpt
@@ -39,7 +40,7 @@ class Tail:
     file: str
     lines: list[Line]
 
-    @property
+    @cached_property
     def own(self) -> list[Line]:
         """What the process printed itself, before any report of a fatal signal."""
         lines = self.lines[: self._crash_start()]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from collector.diagnosis.facts import SECOND, Activity, Group, Slow
+from collector.diagnosis.facts import SECOND, Activity, Died, Group, Slow
 from collector.diagnosis.tracebacks import Raised
 from collector.history.index.attempt import Attempt
 from collector.history.index.schema import Resources
@@ -16,10 +16,13 @@ STRAGGLER_FACTOR = 5
 STRAGGLER_NS = 5 * SECOND
 
 # The actors of Ray's libraries poll and wait for as long as a job lives, whether it moves or not.
-_IS_USERS = r"""type != 'DRIVER_TASK' AND NOT (type = 'ACTOR_TASK' AND regexp_matches(name,
-    '^(_\w+|JobSupervisor|ServeController|ProxyActor|TrainController|TrainStateActor'
-    '|PlacementGroupCleaner|PreemptionWatcher|SynchronizationActor|ActorLocationTracker)\.'
-    '|\.(poll_status|check_health|__ray_ready__|__ray_terminate__)$'))""".replace("'\n    '", "")
+_LIBRARY_CALLS = (
+    r"^(_\w+|JobSupervisor|ServeController|ProxyActor|TrainController|TrainStateActor"
+    r"|PlacementGroupCleaner|PreemptionWatcher|SynchronizationActor|ActorLocationTracker)\."
+    r"|\.(poll_status|check_health|__ray_ready__|__ray_terminate__)$"
+)
+_IS_USERS = f"""type != 'DRIVER_TASK'
+    AND NOT (type = 'ACTOR_TASK' AND regexp_matches(name, '{_LIBRARY_CALLS}'))"""
 _WORKER_GONE = """error_type IN ('WORKER_DIED', 'OUT_OF_MEMORY', 'NODE_DIED', 'LOCAL_RAYLET_DIED',
     'ACTOR_DIED', 'ACTOR_UNAVAILABLE')"""
 _RETRIED = """(task_id, attempt_number + 1) IN
@@ -50,9 +53,11 @@ _FAILURES = rf"""
     QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY size DESC, max(ended_ns) DESC) <= 20"""
 # A dead actor fails all its queued calls too. The example is the one that was running.
 _DEATHS = f"""
-    SELECT arg_max({_KEY}, coalesce(running_ns, 0)), count(*),
-        arg_max(is_retried, coalesce(running_ns, 0))
-    FROM (SELECT *, {_RETRIED} AS is_retried FROM attempts
+    SELECT arg_max({_KEY}, coalesce(running_ns, 0)),
+        arg_max((is_retried, has_succeeded), coalesce(running_ns, 0))
+    FROM (SELECT *, {_RETRIED} AS is_retried, task_id IN (SELECT task_id FROM attempts
+            WHERE attempt_number > 0 AND state = 'FINISHED') AS has_succeeded
+        FROM attempts
         WHERE {_WORKER_GONE} AND end_source != 'job' AND worker_id IS NOT NULL)
     GROUP BY job_id, worker_id
     QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ended_ns) DESC) <= 1000"""
@@ -86,18 +91,16 @@ _WAITING = f"""
         AND coalesce(submitted_to_worker_ns, running_ns, ended_ns, ns) >= ns
     GROUP BY job, required_resources, label_selector
     QUALIFY row_number() OVER (PARTITION BY job ORDER BY min(pending_node_assignment_ns)) <= 20"""
+_IS_OPEN = f"coalesce(worker_end_ns, ended_ns, {2**62}) >= ns"
 _RUNNING = f"""
-    WITH open AS MATERIALIZED (
-        SELECT job, ns, job_id, task_id, attempt_number, parent_task_id, name, node_id, running_ns,
-            required_resources
-        FROM attempts JOIN {_ENDS}
-            ON coalesce(pending_args_avail_ns, running_ns) < ns
-            AND coalesce(worker_end_ns, ended_ns, {2**62}) >= ns
-        WHERE {_IS_USERS})
-    SELECT job, arg_min({_KEY}, running_ns), count(*), false,
-        bool_and(EXISTS (FROM open child
-            WHERE child.job = open.job AND child.parent_task_id = open.task_id))
-    FROM open WHERE running_ns < ns
+    WITH parents AS (
+        SELECT DISTINCT job AS parents_job, parent_task_id AS parent
+        FROM attempts JOIN {_ENDS} ON job_id = job
+        WHERE coalesce(pending_args_avail_ns, running_ns) < ns AND {_IS_OPEN} AND {_IS_USERS})
+    SELECT job, arg_min({_KEY}, running_ns), count(*), count(parent) = count(*)
+    FROM attempts JOIN {_ENDS} ON running_ns < ns AND {_IS_OPEN}
+    LEFT JOIN parents ON parents_job = job AND parent = task_id
+    WHERE {_IS_USERS}
     GROUP BY job, job_id, name, node_id, required_resources
     QUALIFY 2000 >= row_number() OVER (
         PARTITION BY job ORDER BY job = job_id DESC, min(running_ns))"""
@@ -106,8 +109,8 @@ _RAISERS = f"""
         (contains(concat(error_message, span_traceback), message), coalesce(ended_ns, 0))), count(*)
     FROM attempts JOIN (SELECT unnest($jobs) AS job, unnest($pids) AS pid, unnest($names) AS task,
         unnest($messages) AS message) ON job_id = job AND worker_pid = pid
-    WHERE (name = task OR func_or_class_name = task OR ends_with(task, '.' || name)
-            OR split_part(name, '.', -1) = split_part(task, '.', -1))
+    WHERE split_part(task, '.', -1)
+            IN (split_part(name, '.', -1), split_part(func_or_class_name, '.', -1))
         AND (state != 'FINISHED' OR span_traceback IS NOT NULL)
     GROUP BY job"""
 
@@ -121,7 +124,7 @@ class Overview:
     activity: dict[str, Activity]
     task_time: list[tuple[Resources | None, int]]
     failures: dict[str, list[Group]]
-    deaths: list[Group]
+    deaths: list[Died]
     slow: dict[str, list[Slow]]
 
 
@@ -135,7 +138,7 @@ async def overview(tasks: Tasks, end: int) -> Overview:
             for request, ns in await tasks.query(_TASK_TIME, {"end": end})
         ],
         failures=defaultdict(list),
-        deaths=[Group(found[key], *rest) for key, *rest in died],
+        deaths=[Died(found[key], *retries) for key, retries in died],
         slow=defaultdict(list),
     )
     for key, size in sorted(failed, key=lambda row: (-row[1], row[0])):

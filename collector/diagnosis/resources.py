@@ -61,16 +61,16 @@ def requests(job: Job) -> Iterator[Request]:
     groups = [
         g for g in job.cluster.placement_groups if g.get("creator_job_id") == job.record.job_id
     ]
+    newest = max([job.activity.submitted - SECOND, *map(_created, groups)])
     for group in groups:
         bundles = objects_in(group.get("bundles"))
         # A removed group that the job followed with another, or with tasks, was given up on.
-        is_last = _created(group) >= max(job.activity.submitted - SECOND, *map(_created, groups))
-        is_open = is_last or group.get("state") != "REMOVED"
+        is_open = _created(group) >= newest or group.get("state") != "REMOVED"
         if is_open and (unplaced := [each for each in bundles if not each.get("node_id")]):
             labels = dig(unplaced[0], "label_selector") or {}
             wanted = list(map(_amounts, unplaced))
             yield Request(_name(group), wanted, labels, _created(group), is_group=True)
-    for attempt, size, *_ in job.waiting:
+    for attempt, size, _ in job.waiting:
         wanted, labels = (
             [json_object(attempt.required_resources)],
             json_object(attempt.label_selector),

@@ -1,7 +1,6 @@
 """What a session's events and answers say about the cluster and each job. It reads no job's log."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -27,8 +26,8 @@ from collector.history.summary import Summary
 from collector.history.values import dig, objects_in, to_ns
 from collector.rayio import endpoints
 
-# Kubernetes signals the pods of a cluster that is deleted at nearly the same time.
-_TOGETHER_NS = 3 * SECOND
+# The pods of a cluster that is deleted all go within their grace period.
+_GRACE_NS = 30 * SECOND
 _RESULTS: dict[str | None, Outcome] = {
     "SUCCEEDED": "succeeded",
     "FAILED": "failed",
@@ -54,7 +53,7 @@ async def survey(session: Session) -> Survey:
     end = max([last_data, *progress]) if summary.manifests else max(progress, default=last_data)
     end = max([end, *((each.end_time or 0) * 10**6 for each in records)])
     head = max((node for node in all_nodes if node.is_head), key=lambda n: n.start, default=None)
-    shutdown = _shutdown(summary, head, all_nodes)
+    shutdown = _shutdown(summary, head, all_nodes, records)
     departures = _departures(summary, all_nodes, head, shutdown)
     events = await log_records.cluster_events(session)
     answer = await session.answer(endpoints.PLACEMENT_GROUPS)
@@ -147,7 +146,7 @@ def _with_start_failure(record: jobs.Job, supervisor: actors.Actor | None) -> jo
 
 
 def _outcome(cluster: Cluster, record: jobs.Job, exited: int | None) -> Outcome:
-    was_alive = exited is None or exited >= (cluster.shutdown or cluster.end) - SECOND
+    was_alive = exited is None or (cluster.shutdown is not None and exited >= cluster.shutdown)
     # Ray calls a driver that was not submitted SUCCEEDED as soon as it exits, however it does.
     if record.has_result and record.type != "DRIVER":
         return _RESULTS[record.status]
@@ -170,7 +169,10 @@ def _driver_exits(history: History) -> dict[str, int]:
     return {job: end[0] for job, end in ends.items() if end}
 
 
-def _shutdown(summary: Summary, head: Node | None, all_nodes: Iterable[Node]) -> int | None:
+def _shutdown(
+    summary: Summary, head: Node | None, all_nodes: list[Node], records: list[jobs.Job]
+) -> int | None:
+    """When the first node of an orderly shutdown was told to stop."""
     if head is None:
         return None
     began = next((ns for ns, step in head.steps if step.alive_sub_state == "DRAINING"), None)
@@ -178,8 +180,12 @@ def _shutdown(summary: Summary, head: Node | None, all_nodes: Iterable[Node]) ->
         began = head.end
     if began is None:
         return None
-    stops = (node.end for node in all_nodes if node.was_shut_down)
-    return min([began, *(ns for ns in stops if ns > began - _TOGETHER_NS)])
+    # If a job failed after a node had stopped, that failure may be why the cluster was deleted.
+    failed = ((each.end_time or 0) * 10**6 for each in records if each.status == "FAILED")
+    earliest = max([began - _GRACE_NS, *(ns for ns in failed if ns < began)])
+    stops = (node.death for node in all_nodes if node.death)
+    told = (ns for ns, death in stops if death.reason == "EXPECTED_TERMINATION")
+    return min([began, *(ns for ns in told if ns > earliest)])
 
 
 def _departures(

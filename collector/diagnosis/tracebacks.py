@@ -148,5 +148,9 @@ def _root(links: list[_Link]) -> Raised | None:
     return replace(
         raised,
         tasks=tuple(dict.fromkeys(tasks[: tasks.index(last[0]) + 1] if last else ())),
+        # Once a traceback is nested in a message, the rest of the chain is part of that message.
+        wrappers=max(
+            (link.raised.wrappers for link in links[: chosen + 1] if link.raised), key=bool
+        ),
         handling=before.headline if before else "",
     )

@@ -22,6 +22,8 @@ from collector.diagnosis.rules import (
     unschedulable,
     worker_crash,
 )
+from collector.diagnosis.tracebacks import Raised
+from collector.diagnosis.wording import listed
 
 # Several rules may each find a reason for the job's end. Causes stand before their effects here:
 # a worker is killed, and so the driver gets an exception; a task hangs, and so someone stops it.
@@ -50,7 +52,8 @@ def of_job(job: Job) -> list[Finding]:
     for finding in (each for each in findings if each is not cause):
         if finding.fatal and finding.kind in ("exception", "entrypoint"):
             # It only tells how the cause showed itself in the driver.
-            effects += [_symptom(job)] * (cause.kind != "entrypoint" and job.raised is not None)
+            if job.raised and cause.kind != "entrypoint":
+                effects.append(_symptom(job.raised))
         else:
             others.append(msgspec.structs.replace(finding, fatal=False))
     return [msgspec.structs.replace(cause, effects=tuple(dict.fromkeys(effects))), *others]
@@ -65,5 +68,7 @@ def of_cluster(cluster: Cluster, of_jobs: Iterable[Finding]) -> list[Finding]:
     ]
 
 
-def _symptom(job: Job) -> str:
-    return f"The driver failed with {job.raised.outermost if job.raised else 'an error'}."
+def _symptom(raised: Raised) -> str:
+    name = raised.name if raised.is_rays else raised.outermost
+    passers = listed(task.name for task in reversed(raised.tasks))
+    return f"The driver failed with {name}{f', which {passers} passed on' if passers else ''}."

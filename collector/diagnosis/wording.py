@@ -28,7 +28,7 @@ def span(ns: float) -> str:
 
 def clause(text: str, most: int = 200) -> str:
     """The first line of a foreign text, fit to end a sentence of ours."""
-    return shortened(text.strip().partition("\n")[0].rstrip(". "), most)
+    return shortened(text.strip().partition("\n")[0].rstrip(".: "), most)
 
 
 def capital(text: str) -> str:
@@ -82,6 +82,8 @@ def examples(job: Job, deaths: list[Death]) -> list[Death]:
 
 def aftermath(job: Job, deaths: list[Death]) -> tuple[str, ...]:
     if any(each is job.blamed for each in deaths):
+        if job.gave_up:
+            return ("Ray kept running it again, so the job could neither finish nor fail.",)
         owned = [each for each in job.deaths if job.blamed and owner_of(each) == job.blamed.worker]
         names = listed(victim(job, each) for each in owned)
         return (f"{capital(names)}, which it owned, died with it.",) if owned else ()

@@ -20,6 +20,8 @@ def find(job: Job) -> Iterator[Finding]:
     record = job.record
     if job.outcome != "failed" or record.job_id or job.blamed:
         return
+    if _may_have_connected(job):
+        return
     said = [line.text for line in job.log.own if line.text.strip()] if job.log else []
     # Ray's message is a heading and the last lines of the log.
     said = said or [line for line in (record.message or "").splitlines()[1:] if _RAN not in line]
@@ -47,3 +49,12 @@ def find(job: Job) -> Iterator[Finding]:
         advice="Run it by hand in the head's container. Its files must be in the image or in "
         "the runtime_env's working_dir.",
     )
+
+
+def _may_have_connected(job: Job) -> bool:
+    """A job also has no job id if neither a poll nor an event of its driver is stored."""
+    lines = job.log.lines if job.log else []
+    if job.raised and (job.raised.tasks or job.raised.is_rays):
+        return True
+    is_cut = bool(lines and lines[0].offset)
+    return is_cut or any("Connected to Ray cluster" in line.text for line in lines)

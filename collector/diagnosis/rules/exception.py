@@ -41,7 +41,7 @@ def find(job: Job) -> Iterator[Finding]:
             yield _fatal(job, raised, sum(each.size for each in same) or 1)
     # In a job that succeeded, an exception that the driver dealt with is ordinary control flow.
     if job.outcome != "succeeded" and job.name:
-        for attempt, size, *_ in others:
+        for attempt, size, _ in others:
             if (own := _of(attempt)) and not own.is_rays:
                 yield _survived(job, attempt, own, size)
 
@@ -56,7 +56,7 @@ def _fatal(job: Job, raised: Raised, count: int) -> Finding:
         evidence.append(Evidence(text=f"It was raised{place}."))
     if raised.handling:
         evidence.append(Evidence(text=f"It came while handling {clause(raised.handling)}."))
-    if job.blamed and job.blamed.cause == "intended":
+    if job.blamed and job.blamed.cause == "intended" and job.blamed.details:
         name, why = wording.victim(job, job.blamed), clause(job.blamed.details[0])
         text = f"Ray had ended {name} on purpose: {why.partition('. Placement')[0]}."
         evidence.append(wording.of_death(text, job.blamed))

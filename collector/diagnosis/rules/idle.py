@@ -28,8 +28,8 @@ def of_cluster(cluster: Cluster) -> Iterator[Finding]:
     if reserved < _LOW_SHARE * provisioned and provisioned - reserved >= _WASTED_HOURS:
         yield Finding(
             kind="idle",
-            summary=f"Only {reserved / provisioned:.0%} of the cluster's "
-            f"{provisioned:,.2f} {name} hours were reserved.",
+            summary=f"Of the cluster's {provisioned:,.2f} {name} hours, "
+            f"{1 - reserved / provisioned:.0%} were not reserved.",
             evidence=tuple(
                 Evidence(text=f"{key} hours: {had:,.2f} provisioned, {used:,.2f} reserved.")
                 for key, (had, used) in hours.items()

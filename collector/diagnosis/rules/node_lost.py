@@ -21,6 +21,8 @@ _ADVICE = (
 
 
 def find(job: Job) -> Iterator[Finding]:
+    if not job.name:
+        return  # What Ray's own drivers lost is in the cluster's finding.
     cluster, culprit = job.cluster, _culprit(job)
     victims = [d for d in job.deaths if d.cause == "node" and d.node in cluster.departures]
     gone = {each.node: cluster.departures[each.node or ""] for each in victims}

@@ -64,5 +64,5 @@ def _user(process: Process) -> str:
 def _usage(report: Report) -> str:
     if report.used is None or report.limit is None:
         return "Ray's report of the node's memory is not stored."
-    over = f", over its threshold of {byte_size(report.threshold)}" if report.threshold else ""
+    over = f", and the threshold was {byte_size(report.threshold)}" if report.threshold else ""
     return f"The node used {byte_size(report.used)} of {byte_size(report.limit)}{over}."

@@ -64,7 +64,7 @@ def find(job: Job) -> Iterator[Finding]:
 
 
 def _failures(job: Job) -> Iterator[_Failure]:
-    for attempt, size, *_ in job.failures:
+    for attempt, size, _ in job.failures:
         if attempt.error_type in _TASK_ERRORS and attempt.type == "NORMAL_TASK":
             error, environment = attempt.error_message or "", json_object(attempt.runtime_env)
             yield _Failure(

@@ -11,6 +11,7 @@ _QUIET_NS = 60 * SECOND
 # A job that is still running, or that its cluster cut off, may simply be waiting for something.
 _LONG_QUIET_NS = 600 * SECOND
 _IDLE_PERCENT = 3
+_REPORT_LINES = 3
 # A log that was stored this long after the session's end has the time of a copy.
 _COPIED_NS = 600 * SECOND
 
@@ -30,7 +31,10 @@ def find(job: Job) -> Iterator[Finding]:
     known = [percent for percent in used if percent is not None]
     if not known or max(known) >= _IDLE_PERCENT or 2 * len(known) < len(used):
         return
-    times = [ns for ns in job.logs_stored if ns < job.cluster.end + _COPIED_NS]
+    # A log is stored up to minutes after it was written. So its time counts as progress only if it
+    # has enough lines to be a report of progress.
+    reports = (ns for tail, ns in job.logs_stored if len(tail.own) >= _REPORT_LINES)
+    times = [ns for ns in reports if ns < job.cluster.end + _COPIED_NS]
     since = max([job.activity.progress, *times])
     if job.end - since < _QUIET_NS:
         return

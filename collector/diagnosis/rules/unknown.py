@@ -39,6 +39,8 @@ def _missing(job: Job) -> Iterator[str]:
             yield f"Ray said: {clause(record.message)}."
         if not job.log:
             yield "The driver's log is not stored."
+            if len(lines := (record.message or "").strip().splitlines()) > 1:
+                yield f"Ray kept its last line: {clause(lines[-1])}."
         elif not job.raised:
             yield "The driver's log does not end in a traceback that could have ended it."
     if record.job_id and not job.activity.progress:

@@ -60,7 +60,7 @@ def _holders(job: Job, request: Request, nodes: list[Node]) -> list[Hold]:
     """Those who left too little on every node that could have taken the request."""
     group, at = resources.group_of(request.bundles[0]), job.end - SECOND
     current = [hold for hold in job.cluster.holds if hold.start < at <= hold.end]
-    for attempt, size, _, has_open_child in job.running_anywhere:
+    for attempt, size, has_open_child in job.running_anywhere:
         # The job's own tasks will end and make room, unless they wait for what they keep out.
         # Ray takes back the CPU of a task while it waits, but nothing else.
         if attempt.type == "NORMAL_TASK" and (
@@ -126,7 +126,7 @@ def _refused(job: Job) -> Iterator[Finding]:
     is_fatal = job.raised is not None and job.raised.name.endswith("UnschedulableError")
     found: list[tuple[str, int, str, int | None, str | None, str | None]] = [
         (attempt.name, size, attempt.error_message or "", attempt.ended_ns, attempt.task_id, None)
-        for attempt, size, *_ in job.failures
+        for attempt, size, _ in job.failures
         if attempt.error_type == "TASK_UNSCHEDULABLE_ERROR"
     ]
     for actor in (*job.actors, *filter(None, [job.supervisor])):

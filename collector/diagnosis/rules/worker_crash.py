@@ -53,16 +53,16 @@ def _evidence(job: Job, death: Death) -> list[Evidence]:
     elif code := _EXIT_CODE.search("\n".join(death.details)):
         how = f"with exit code {code[1]}"
     elif death.stderr:
-        how = "and logged no signal, as after SIGKILL or os._exit()"
+        how = "without logging a signal (as after SIGKILL or os._exit)"
     else:
-        how = "and its log is not stored"
+        how = "in an unknown way (its log is not stored)"
     who = "The process"
     if death.actor:
         who = f"Life {death.life}"
     elif death.attempt:
         who = f"Attempt {death.attempt.attempt_number}"
     during = f" in {death.attempt.name}" if death.actor and death.attempt else ""
-    text = f"{who} died{during} {how}, on {job.cluster.label(death.node)}."
+    text = f"{who} died {how}{during}, on {job.cluster.label(death.node)}."
     return [wording.of_death(text, death), *wording.last_words(death), *_stack(death.stderr)]
 
 

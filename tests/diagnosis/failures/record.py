@@ -2,7 +2,7 @@
 
     python -m tests.diagnosis.failures.record first
 
-Run it where only loopback is reachable. It takes about ten minutes and 2 GiB of extra memory.
+Run it where only loopback is reachable. It takes up to 15 minutes and 2 GiB of extra memory.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ import psutil
 
 from collector.common.text import rfc3339
 from tests.support import failures
-from tests.support.daemon import collector
+from tests.support.daemon import COMMAND, collector
 from tests.support.processes import free_port, kill_tree, wait_until
 from tests.support.ray_cluster import RAY_BIN, push_env, ray_node, ray_root
 
@@ -215,6 +215,11 @@ def main(name):
         if recording.staged("preempted"):
             recording.a_preemption()
         recording.the_end()
+    # The journal's packs are compressed, so local paths can be masked only in plain objects.
+    repair = [*COMMAND, "repair", "latest", "--force", "--store", folder / "store"]
+    subprocess.run(repair, check=True)
+    for journal in folder.glob("store/cluster-history/*/*/*/*/*/journal"):
+        shutil.rmtree(journal)
     failures.pack(name, folder / "store")
     shutil.rmtree(folder)
 

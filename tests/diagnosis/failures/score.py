@@ -17,25 +17,29 @@ from collector.history import catalog
 from collector.history.session import Session
 from tests.support import failures
 
+SETS = ("first", "second", "export-files", "first:kuberay")
 # What KubeRay's collector does not store, with the operator's default list of event types.
 _NOT_IN_KUBERAY = ("manifest.json", "restful__api__jobs", "restful__nodes?view=summary")
 _NOT_PUSHED = (b'"WORKER_DEFINITION_EVENT"', b'"WORKER_LIFECYCLE_EVENT"', b'"COLLECTOR"')
 
 
-def as_kuberay_stores_it(store):
-    for path in list(filter(Path.is_file, store.rglob("*"))):
+def store(name, folder):
+    """A recording, or with `:kuberay` after its name, only what KubeRay would have kept of it."""
+    recording, _, variant = name.partition(":")
+    failures.unpack(recording, folder)
+    for path in list(filter(Path.is_file, folder.rglob("*"))) if variant else ():
         if path.name in _NOT_IN_KUBERAY or path.parent.name == "metrics":
             path.unlink()
         elif path.parent.name == "node_events" or path.parents[1].name == "job_events":
             lines = path.read_bytes().splitlines(keepends=True)
             path.write_bytes(b"".join(ln for ln in lines if not any(t in ln for t in _NOT_PUSHED)))
-    return store
+    return folder
 
 
 async def findings_in(folder):
-    async with chosen_store(str(folder)) as store:
-        [keys] = await catalog.list_sessions(store)
-        with contextlib.closing(Session(store, keys)) as session:
+    async with chosen_store(str(folder)) as opened:
+        [keys] = await catalog.list_sessions(opened)
+        with contextlib.closing(Session(opened, keys)) as session:
             return await diagnose(session)
 
 
@@ -56,10 +60,9 @@ def mistakes(job, case, findings):
 
 def main(names):
     for name in names:
-        recording, _, variant = name.partition(":")
+        recording = name.partition(":")[0]
         with tempfile.TemporaryDirectory() as folder:
-            store = failures.unpack(recording, Path(folder))
-            findings = asyncio.run(findings_in(as_kuberay_stores_it(store) if variant else store))
+            findings = asyncio.run(findings_in(store(name, Path(folder))))
         wrong = {
             job: mistakes(job, case, findings) for job, case in failures.cases(recording).items()
         }
@@ -70,4 +73,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["first", "export-files", "first:kuberay", "second"])
+    main(sys.argv[1:] or SETS)

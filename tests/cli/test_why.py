@@ -1,0 +1,74 @@
+"""`collector why`, on a recording of real failures."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.support import failures
+
+FIELDS = "kind job job_id fatal summary count time evidence effects advice more"
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = failures.unpack("first", tmp_path_factory.mktemp("store"))
+    [log] = folder.rglob("job-driver-driver-error.log")
+    log.write_text(log.read_text().replace("division by zero", "division \x1b]0;title\x07 by zero"))
+    return folder
+
+
+def test_a_job_s_cause_comes_first_and_the_rest_is_set_apart(run, store):
+    status, out, err = run("why", "embed-oom", store=store)
+    assert (status, err) == (0, "")
+    assert out.splitlines()[:3] == [
+        "embed-oom  FAILED after 16s: out of memory",
+        "",
+        "  embed_batch was killed by Ray's memory monitor on node 127.0.0.3 (2fbdfee7).",
+    ]
+    assert "  13:21:04  The node used" in out and "| loading embedding table" in out
+    assert out.endswith("not the cause:\n    The worker of tokenize died of SIGSEGV. (2 times)\n")
+
+
+def test_a_session_has_a_line_for_each_job_that_went_wrong(run, store):
+    _, out, _ = run("why", "latest", store=store)
+    jobs, _, cluster = out.partition("The cluster:")
+    names = {line.split()[0] for line in jobs.splitlines() if line}
+    for job, case in failures.cases("first").items():
+        assert (job in names) == ("cause" in case or "also" in case)
+    assert "48 jobs, of which 37 did not succeed" in jobs and "Evicted" in cluster
+    assert "\x1b" not in out and "\x07" not in out and "division \\x1b" in out
+
+
+def test_a_healthy_job(run, store):
+    assert "Nothing was found" in run("why", "latest", "--job", "04000000", store=store)[1]
+    assert json.loads(run("why", "owner-left", "--json", store=store)[1])["findings"] == []
+
+
+def test_the_json_and_the_commands_that_it_suggests(run, store):
+    answer = json.loads(run("why", "latest", "--json", store=store)[1])
+    assert answer["address"].startswith("default/first/session_")
+    findings = answer["findings"]
+    assert {" ".join(each) for each in findings} == {FIELDS}
+    assert len({each["kind"] for each in findings}) == 14
+    assert [each["fatal"] for each in findings if each["job"] == "embed-oom"] == [True, False]
+    shows = {
+        "nested-error": "parsing n/a",
+        "actor-restarts": "life two",
+        "segfault": "SIGSEGV",
+        "preempted": "spot instance",
+        "straggler": "join_partition",
+        "no-such-command": "pyhton: not found",
+    }
+    for job, text in shows.items():
+        first = next(each for each in findings if each["job"] == job)
+        status, out, _ = run(*shlex.split(first["more"][0])[1:], store=store)
+        assert status == 0 and text in out, first["more"]
+    for finding in findings[-2:]:
+        assert run(*shlex.split(finding["more"][0])[1:], store=store)[0] == 0
+
+
+@pytest.mark.parametrize("words", [["no-such-job-at-all"], ["latest", "--job", "nope"]])
+def test_an_unknown_name_is_one_line(run, store, words):
+    status, out, err = run("why", *words, store=store)
+    assert (status, out, len(err.splitlines())) == (1, "", 1) and words[-1] in err

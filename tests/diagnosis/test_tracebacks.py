@@ -1,0 +1,124 @@
+"""Reading what programs print. The tracebacks come from Python itself where they can."""
+
+import traceback
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from collector.diagnosis import memory_report
+from collector.diagnosis.output import Line, Tail
+from collector.diagnosis.tracebacks import last_traceback
+
+
+def printed(error, cause=None, handling=None):
+    try:
+        try:
+            raise cause or handling or StopIteration
+        except Exception as earlier:
+            if handling:
+                raise error  # noqa: B904
+            raise error from (cause and earlier)
+    except BaseException:
+        return traceback.format_exc()
+
+
+def root(text):
+    return last_traceback(text.splitlines())
+
+
+def test_a_message_of_many_lines_is_not_taken_for_another_exception():
+    raised = root(printed(ValueError("2 errors\nname\n  Field required\nage: missing")))
+    assert raised.headline == "ValueError: 2 errors"
+    assert raised.place.startswith(__file__)
+
+
+def test_an_exception_that_the_program_raised_from_its_own_is_the_one_it_chose():
+    assert root(printed(RuntimeError("bad config"), cause=KeyError("port"))).name == "RuntimeError"
+
+
+def test_an_exception_in_a_handler_names_what_was_being_handled():
+    raised = root(printed(NameError("log"), handling=KeyError("port")))
+    assert (raised.name, raised.handling) == ("NameError", "KeyError: 'port'")
+
+
+def test_the_last_traceback_counts_unless_the_program_survived_it():
+    text = printed(KeyError("early")) + printed(OSError("fatal"))
+    for heading in ("Exception in thread Thread-1:", "Exception ignored in: <function f>"):
+        assert root(f"{text}{heading}\n{printed(TypeError('late'))}").name == "OSError"
+        assert root(f"{heading}\n{printed(TypeError('late'))}") is None
+
+
+def test_log_lines_inside_and_after_a_traceback_are_passed_over():
+    first, *rest = printed(OSError("fatal")).splitlines()
+    noise = "2026-01-01 10:00:00,000\tERROR Unhandled error: ray::other() (pid=1, ip=1.1.1.1)"
+    lines = [first, rest[0], noise, *rest[1:], noise, '  File "a.py", line 1', "KeyError: 1"]
+    raised = last_traceback(lines)
+    assert (raised.headline, raised.tasks) == ("OSError: fatal", ())
+
+
+def test_margins_and_boxes():
+    text = printed(OSError("fatal"))
+    assert root("".join(f"[rank3]: {line}" for line in text.splitlines(True))).name == "OSError"
+    boxed = "╭──── Traceback (most recent call last) ────╮\n│ a.py:3 in f │\n╰───╯\nOSError: fatal"
+    assert root(boxed).headline == "OSError: fatal"
+    try:
+        raise ExceptionGroup("tasks failed", [KeyError("a")])
+    except ExceptionGroup:
+        assert root(traceback.format_exc()).name == "ExceptionGroup"
+
+
+def test_of_several_ranks_the_one_that_did_not_just_lose_its_peer_is_named():
+    peers, own = printed(RuntimeError("Connection closed by peer")), printed(KeyError("label"))
+    text = 'Traceback (most recent call last):\n  File "a.py", line 1\n'
+    text += "ray.train.WorkerGroupError: Training failed due to worker errors:\n"
+    raised = root(f"{text}[Rank 0,1 Error Snippet]:\n{peers}\n[Rank 2 Error Snippet]:\n{own}")
+    assert (raised.ranks, raised.name) == ("2", "KeyError")
+
+
+PIECES = [
+    *printed(OSError("x"), cause=KeyError("y")).splitlines(),
+    "During handling of the above exception, another exception occurred:",
+    "[Rank 1 Error Snippet]:",
+    "ray.exceptions.RayTaskError(KeyError): ray::f() (pid=1, ip=a)",
+    "ray::g() (pid=2, ip=a)",
+    "ray.exceptions.ActorDiedError: gone",
+    "Exception in thread A:",
+    "2026-01-01 10:00:00 note",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=25))
+def test_in_any_jumble_the_root_is_on_the_line_that_it_says(lines):
+    lines = [*lines, "", *PIECES[:3], "OSError: last"]
+    raised = last_traceback(lines)
+    assume(raised)
+    assert lines[raised.line].startswith(raised.type)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        # Two wordings of earlier releases. The recordings have the newest.
+        "Task was killed due to the node running low on memory.\nMemory on the node (IP: 10.0.0.2, "
+        "ID: ab) where the lease (lease ID: 01, name=fit, pid=7, memory used=4.00GB) was running "
+        "was 9.60GB / 10.00GB (0.96), which exceeds the memory usage threshold of 0.95. Ray killed "
+        "this worker (ID: cd). Top 10 memory users:\nPID\tMEM(GB)\tCOMMAND\n7\t4.00\tray::fit",
+        "1 worker(s) were killed due to the node running low on memory. Memory on the node (IP: "
+        "10.0.0.2, ID: ab) was 9.60GB / 10.00GB (0.96), which exceeds the memory usage threshold "
+        "of 0.950000; Selected to kill: (Task: task name=fit, pid=7, actual memory used=4.00GB, "
+        "worker ID=cd); Top 10 memory users: PID\tMEM(GB)\tCOMMAND; 7\t4.00\tray::fit; Refer to",
+    ],
+)
+def test_older_wordings_of_a_memory_kill(text):
+    report, gib = memory_report.parse(text), 2**30
+    assert report[:4] == ("ab", 9.6 * gib, 10 * gib, 9.5 * gib)
+    assert report.victims == [(7, 4 * gib, "fit", "cd")]
+    assert report.largest == [(7, 4 * gib, "ray::fit", "")]
+
+
+def test_a_crash_that_only_python_reported():
+    lines = ["step 1", "Fatal Python error: Bus error", "", '  File "a.py", line 3 in load']
+    tail = Tail("node", "worker.err", [Line(n, text) for n, text in enumerate(lines)])
+    assert (tail.signal, tail.last_output.lines) == ("SIGBUS", ("step 1",))
+    assert tail.stack.lines == (lines[-1],)
