@@ -1,4 +1,4 @@
-"""Starts Ray and the collector, runs a workload, stops both, and shows what was stored."""
+"""Runs two jobs on Ray beside the collector, stops everything, and says why one job failed."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from demo.processes import STOP_SIGNALS, Children, Failed, free_ports
 
 BIN = Path(sys.executable).parent
 STORE = Path("ray-history")
+FAILING_JOB = "thumbnails"
 _AGENT = "RAY_DASHBOARD_AGGREGATOR_AGENT_"
 _STEP_TIMEOUT_SECONDS = 300
 
@@ -47,14 +48,10 @@ class Demo:
         self._start_ray()
         self._step("Starting Ray and the collector", self._ray_is_up)
         session = (self._root / "session_latest").readlink().name
-        # A submitted job inherits the variables that turn on Ray's events, and Ray writes its
-        # output into the session folder. A driver that is started by hand has neither.
-        submit = ["job", "submit", f"--address=http://127.0.0.1:{self._web}", "--"]
-        command: list[str | Path] = [BIN / "ray", *submit, "python", "-m", "demo.workload"]
-        job = self._children.start("workload", command, self._env)
-        self._step("Running tasks, an actor, Ray Data and Serve", lambda: job.poll() is not None)
-        if job.returncode:
+        if self._run_job("workload", "Running tasks, an actor, Ray Data and Serve"):
             raise self._children.failure("workload", "failed")
+        if not self._run_job(FAILING_JOB, "Running a job that fails"):
+            raise self._children.failure(FAILING_JOB, "should have failed")
         # Ray's dashboard exits at once on SIGTERM, so wait for one more poll and scrape first.
         later = time.monotonic() + 5
         self._step("Letting the last reports arrive", lambda: time.monotonic() > later)
@@ -68,6 +65,16 @@ class Demo:
         if stopping["collector"].returncode:
             raise self._children.failure("collector", "did not store everything")
         return session
+
+    def _run_job(self, name: str, title: str) -> int:
+        """Runs the module of this name, and returns the exit status."""
+        # A submitted job inherits the variables that turn on Ray's events, and Ray writes its
+        # output into the session folder. A driver that is started by hand has neither.
+        options = [f"--address=http://127.0.0.1:{self._web}", f"--submission-id={name}"]
+        submit: list[str | Path] = [BIN / "ray", "job", "submit", *options]
+        job = self._children.start(name, [*submit, "--", "python", "-m", f"demo.{name}"], self._env)
+        self._step(title, lambda: job.poll() is not None)
+        return job.returncode
 
     def _start_collector(self) -> None:
         env = {
@@ -142,10 +149,12 @@ def show(session: str) -> None:
     print(f"\nStored in {folder}/")
     for kind, found in sizes.items():
         print(f"  {kind:<22}{len(found):>5} {byte_size(sum(found)):>10}")
-    print(flush=True)
-    subprocess.run([BIN / "collector", "ls", "--store", STORE, session], check=True)
-    command = f"{os.path.relpath(BIN / 'collector')} replay --store {STORE}"
-    print(f"\nRay is gone. To see its dashboard, run this and open the link:\n\n  {command}")
+    program = os.path.relpath(BIN / "collector")
+    replay = f"{program} replay --store {STORE}"
+    print(f"\nRay is gone. To see its dashboard, run this and open the link:\n\n  {replay}")
+    for words in (["jobs", session], ["why", FAILING_JOB]):
+        print(f"\n$ {program} {' '.join(words)} --store {STORE}", flush=True)
+        subprocess.run([BIN / "collector", *words, "--store", STORE], check=True)
 
 
 def main() -> int:
