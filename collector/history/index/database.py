@@ -23,9 +23,12 @@ _MEMORY_MB = 256
 _THREADS = 2
 _STREAM_ROWS = 2048
 
-# Folds have a thread of their own, so that questions about other sessions never queue behind them.
+# Folds have threads and a database of their own, so that queries never wait behind them. Two folds
+# on one thread each take far less CPU than two threads that share each fold.
+FOLDS_AT_ONCE = 2
+_FOLD_MEMORY_MB = 320
 _QUERIES = ThreadPoolExecutor(2, "query")
-_FOLDS = ThreadPoolExecutor(1, "fold")
+_FOLDS = ThreadPoolExecutor(FOLDS_AT_ONCE, "fold")
 
 
 class IndexFailure(StoreError):
@@ -52,15 +55,15 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
 _shared = functools.cache(connect)
 
 
-def cursor() -> Connection:
-    """A connection to the process's one database, for a command that may block."""
+def cursor(*, fold: bool = False) -> Connection:
+    """A connection to the process's shared database, for a command that may block."""
     with failures():
-        return _shared().cursor()
+        return (_shared(_FOLD_MEMORY_MB, 1) if fold else _shared()).cursor()
 
 
 async def run(work: Callable[[Connection], Result], *, fold: bool = False) -> Result:
-    """Calls `work` in a thread, on the process's one database. `fold` is for long writes."""
-    connection = cursor()
+    """Calls `work` in a thread, on the process's shared database. `fold` is for long writes."""
+    connection = cursor(fold=fold)
     return await _in_thread(connection, lambda: work(connection), fold)
 
 

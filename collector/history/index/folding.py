@@ -13,7 +13,6 @@ import duckdb
 from collector.history.index import cache, database, schema
 from collector.history.index.attempt import TASK_SPAN, TIME_COLUMNS
 from collector.history.index.database import Connection
-from collector.history.index.merging import write_sorted
 from collector.history.index.staging import Batch, clean
 
 # Wide structs are slow to store for events that lack them, so rarer payloads stay JSON at first.
@@ -177,6 +176,8 @@ _OTHERS = f"""
     FROM events WHERE if(eventType IS NULL, error('no type'),
         coalesce({", ".join(_OTHER_PAYLOADS)}) IS NOT NULL)"""
 
+COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
+
 
 class Result(NamedTuple):
     attempts: cache.File
@@ -208,10 +209,15 @@ def _fold(connection: Connection, batch: Batch, bad_lines: dict[str, int]) -> Re
         if bad and not bad_lines:
             raise _BadLines
         return Result(
-            write_sorted(connection, _ATTEMPTS),
-            write_sorted(connection, _PROFILES),
+            _write(connection, _ATTEMPTS),
+            _write(connection, _PROFILES),
             others,
             bad_lines,
         )
     finally:
         connection.execute("DROP TABLE events")
+
+
+def _write(connection: Connection, select: str) -> cache.File:
+    # With small row groups, a merge can read just the range of task ids that it is working on.
+    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=2048)

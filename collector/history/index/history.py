@@ -101,7 +101,7 @@ class History:
         return [self._platform[key] for key in sorted(self._platform)]
 
     def add(self, event: schema.Event) -> None:
-        """Raises `ValueError` for a bad timestamp. Ignores tasks, and types it does not know."""
+        """Takes an event that `staging` has checked. Ignores tasks, and types it does not know."""
         if actor := event.actor_definition_event:
             self.actors[actor.actor_id].define(actor)
         elif acted := event.actor_lifecycle_event:
@@ -115,8 +115,6 @@ class History:
                     job, self.worker_jobs.get(worked.worker_id, job)
                 )
         elif node := event.node_definition_event:
-            if node.start_timestamp:
-                parse_time(node.start_timestamp)
             self.nodes[node.node_id].define(node)
         elif lived := event.node_lifecycle_event:
             table = self.seen_dead if event.source_type == "COLLECTOR" else self.nodes

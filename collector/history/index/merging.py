@@ -1,22 +1,8 @@
 """The SQL that combines folded rows into one for each attempt."""
 
-from collector.history.index import cache, database
+from collector.history.index import cache, database, folding
 from collector.history.index.attempt import STATES, TIME_COLUMNS
 from collector.history.index.database import Connection
-
-# Small row groups let a query for a range of task ids skip most of a file.
-_GROUP_ROWS = 2048
-# What `folding` makes of definitions, of lifecycle events and of spans.
-_NAMES = """
-    defined_type defined_function custom_name defined_language defined_job defined_actor
-    parent_task_id placement_group_id required_resources label_selector fallback_strategy
-    runtime_env call_site defined_detached
-
-    node_id worker_id worker_pid repr_name reported_error
-    stdout_file stderr_file stdout_start stdout_end stderr_start stderr_end
-
-    span_name span_traceback execute_start_ns execute_end_ns worker_start_ns worker_end_ns"""
-_FOLDED = [*_NAMES.split(), *TIME_COLUMNS.values()]
 
 # What follows from the folded columns. A task id is 8 bytes of its own, 12 of its actor's and 4 of
 # its job's, so an attempt whose definition was lost still has a type, an actor and a job.
@@ -55,19 +41,14 @@ _DERIVED = f"""
 
 def merge_attempts(connection: Connection, sources: list[str]) -> cache.File:
     """`sources` are FROM clauses. Their rows may be the result of an earlier merge."""
-    columns = ", ".join(["task_id", "attempt_number", *_FOLDED])
+    columns = ", ".join(["task_id", "attempt_number", *folding.COLUMNS])
     rows = " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
-    maxima = ", ".join(f"max({column}) AS {column}" for column in _FOLDED)
+    maxima = ", ".join(f"max({column}) AS {column}" for column in folding.COLUMNS)
     grouped = f"SELECT task_id, attempt_number, {maxima} FROM ({rows}) GROUP BY ALL"
     derived = f"SELECT *, {_DERIVED} FROM ({grouped})"
-    return write_sorted(
-        connection, f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
-    )
+    select = f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
+    return database.write_parquet(connection, f"{select} ORDER BY task_id")
 
 
 def merge_profiles(connection: Connection, source: str) -> cache.File:
-    return write_sorted(connection, f"FROM {source}")
-
-
-def write_sorted(connection: Connection, select: str) -> cache.File:
-    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=_GROUP_ROWS)
+    return database.write_parquet(connection, f"FROM {source} ORDER BY task_id")

@@ -1,16 +1,17 @@
 """The Parquet files of a session's tasks, and how newly folded ones are merged into them."""
 
-import functools
+import asyncio
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from collector.history import fetching
 from collector.history.index import cache, database, merging
 from collector.history.index.database import Connection, literal, parquet
 
-# The bytes of events behind one merge. About 50,000 plain tasks, which fit in DuckDB's memory.
-SLICE_BYTES = 280 * 2**20
+# The bytes of events behind one merge. About 40,000 plain tasks, which fit in DuckDB's memory.
+SLICE_BYTES = 200 * 2**20
 _SAMPLE_ROWS = 20_000
 _AFTER_EVERY_ID = "g"
 
@@ -62,13 +63,23 @@ async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
     size = sum(part.size for part in parts)
     count = math.ceil(size / SLICE_BYTES)
     borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
-    slices = []
-    for low, high in itertools.pairwise(["", *borders, _AFTER_EVERY_ID]):
-        work = functools.partial(_slice, parts=parts, low=low, high=high)
-        files = await database.run(work, fold=True)
-        slices.append(Part(*files, size // (len(borders) + 1), low, high))
-        report(1 / (len(borders) + 1))
-    return tuple(slices)
+    ranges = list(itertools.pairwise(["", *borders, _AFTER_EVERY_ID]))
+    # Leaves room in the queue for the folds of other sessions.
+    turns = asyncio.Semaphore(database.FOLDS_AT_ONCE)
+
+    async def merged(ids: tuple[str, str]) -> Part:
+        low, high = ids
+        some = [part for part in parts if part.low < high and low < part.high]
+        where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
+        rows = f"{parquet(part.attempts for part in some)} {where}"
+        spans = f"{parquet(part.profiles for part in some)} {where}"
+        async with turns:
+            attempts = await database.run(lambda c: merging.merge_attempts(c, [rows]), fold=True)
+            profiles = await database.run(lambda c: merging.merge_profiles(c, spans), fold=True)
+        report(1 / len(ranges))
+        return Part(attempts, profiles, size // len(ranges), low, high)
+
+    return tuple(await fetching.gathered(ranges, merged))
 
 
 def _borders(connection: Connection, parts: list[Part], count: int) -> list[str]:
@@ -76,18 +87,7 @@ def _borders(connection: Connection, parts: list[Part], count: int) -> list[str]
     rows = parquet(part.attempts for part in parts)
     sample = f"SELECT task_id FROM {rows} ORDER BY hash(task_id) LIMIT {_SAMPLE_ROWS}"
     ids = sorted(row[0] for row in connection.execute(sample).fetchall())
-    return sorted({ids[len(ids) * n // count] for n in range(1, count)})
-
-
-def _slice(
-    connection: Connection, parts: list[Part], low: str, high: str
-) -> tuple[cache.File, cache.File]:
-    parts = [part for part in parts if part.low < high and low < part.high]
-    where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
-    return (
-        merging.merge_attempts(connection, [f"{parquet(p.attempts for p in parts)} {where}"]),
-        merging.merge_profiles(connection, f"{parquet(p.profiles for p in parts)} {where}"),
-    )
+    return sorted({ids[len(ids) * n // count] for n in range(1, count) if ids})
 
 
 def _recent(connection: Connection, slices: tuple[Part, ...], new: list[Part]) -> Part:

@@ -13,7 +13,7 @@ from collector.history.index.decoding import Bookmark
 from collector.history.index.parts import Part, Parts
 
 # Raise this with any change to what the files hold.
-_FORMAT = 2
+_FORMAT = 3
 _CONTENTS = "contents"
 
 

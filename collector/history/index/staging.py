@@ -9,7 +9,6 @@ import msgspec
 from collector.common.text import rfc3339
 from collector.history.index import cache
 from collector.history.index.decoding import decode_lines, whole_lines
-from collector.history.index.history import History
 from collector.history.index.schema import Event
 from collector.history.values import LAST_NS, parse_time
 
@@ -67,7 +66,8 @@ def clean(block: bytes) -> tuple[list[bytes], int]:
 def _usual_form(event: Event) -> bytes | None:
     replace = msgspec.structs.replace
     try:
-        History().add(event)
+        for time in _times(event):
+            parse_time(time)
         if task := event.task_lifecycle_event:
             steps = tuple(
                 replace(step, timestamp=rfc3339(min(parse_time(step.timestamp), LAST_NS)))
@@ -78,3 +78,13 @@ def _usual_form(event: Event) -> bytes | None:
     except (ValueError, RecursionError):
         return None
     return line if len(line) <= _MAX_LINE_BYTES else None
+
+
+def _times(event: Event) -> list[str]:
+    """The times in it that replay reads."""
+    times = [event.timestamp] if event.platform_event else []
+    if (node := event.node_definition_event) and node.start_timestamp:
+        times.append(node.start_timestamp)
+    for payload in msgspec.structs.astuple(event):
+        times += [step.timestamp for step in getattr(payload, "state_transitions", ())]
+    return times

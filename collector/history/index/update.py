@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import shutil
+from collections import deque
 
 import msgspec
 
@@ -14,13 +15,15 @@ from collector.history.index.staging import Batch, clean
 from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry
 
-BATCH_BYTES = 96 * 2**20
+# Batches grow with the session: small ones keep memory low, and large ones make fewer parts.
+BATCH_BYTES = 32 * 2**20
+_MAX_BATCH_BYTES = 80 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
-MAX_PARTS = 64
+MAX_PARTS = 96
 
 
 class Update:
-    """Python unpacks one batch of events while DuckDB folds the one before.
+    """Python unpacks one batch of events while DuckDB folds the ones before.
 
     The old index is not changed, so an update that fails or is cancelled leaves it whole.
     """
@@ -31,7 +34,8 @@ class Update:
         self._objects = dict(index.objects)
         self._batch = Batch()
         self._lives: list[bytes] = []
-        self._folding: asyncio.Task[None] | None = None
+        self._batch_bytes = BATCH_BYTES
+        self._folding: deque[asyncio.Task[None]] = deque()
         self._folded: list[parts.Part] = []
         self._merged: list[parts.Part] = []
 
@@ -49,7 +53,7 @@ class Update:
                     lines, bad = clean(block)
                     self._batch.add(entry.key, b"".join(lines))
                     new.bad_tail += bad
-                if self._batch.size >= BATCH_BYTES:
+                if self._batch.size >= self._batch_bytes:
                     await self._start_folding()
                 await asyncio.sleep(0)
         except BrokenObject as error:
@@ -61,7 +65,7 @@ class Update:
         if self._batch.size or not (tasks or self._folding):
             await self._start_folding()
         if self._folding:
-            await self._folding
+            await self._wait(0)
             tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
         if self._lives or not lives:
             lives = await asyncio.to_thread(_extended, lives, self._lives)
@@ -70,15 +74,19 @@ class Update:
 
     def cancel(self) -> None:
         self._batch.close()
-        if self._folding:
-            self._folding.cancel()
-            self._folding.add_done_callback(lambda task: task.cancelled() or task.exception())
+        for task in self._folding:
+            task.cancel()
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def _start_folding(self) -> None:
-        if self._folding:
-            await self._folding
-        self._folding = asyncio.create_task(self._fold(self._batch))
+        self._folding.append(asyncio.create_task(self._fold(self._batch)))
         self._batch = Batch()
+        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 16, _MAX_BATCH_BYTES)
+        await self._wait(database.FOLDS_AT_ONCE)
+
+    async def _wait(self, left: int) -> None:
+        while len(self._folding) > left:
+            await self._folding.popleft()
 
     async def _fold(self, batch: Batch) -> None:
         result = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
@@ -90,8 +98,8 @@ class Update:
             self._lives.append(await asyncio.to_thread(gzip.compress, content, 1))
             await add_events(self._history, content)
         if len(self._folded) >= MAX_PARTS:
-            self._merged += await parts.sliced(self._folded, lambda share: None)
-            self._folded = []
+            many, self._folded = self._folded, []
+            self._merged.extend(await parts.sliced(many, lambda share: None))
 
 
 async def add_events(history: History, content: bytes) -> None:
