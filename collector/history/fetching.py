@@ -20,13 +20,14 @@ async def in_order(
     items: Iterable[Item],
     work: Callable[[Item], Coroutine[Any, Any, Result]],
     size: Callable[[Item], int] = lambda item: 0,
+    at_once: int = _AT_ONCE,
 ) -> AsyncGenerator[Result, None]:
     """Yields the results in order while later items are worked on. Close it to stop early."""
     ahead: deque[tuple[asyncio.Task[Result], int]] = deque()
     try:
         for item in items:
             while ahead and (
-                len(ahead) >= _AT_ONCE
+                len(ahead) >= at_once
                 or sum(held for _, held in ahead) + size(item) > _BYTES_AT_ONCE
             ):
                 yield await ahead.popleft()[0]

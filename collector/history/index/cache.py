@@ -96,8 +96,12 @@ class Folder:
 
 
 def spill_folder() -> str:
-    """A new name for a folder in which DuckDB may put what does not fit in memory, or ""."""
-    return str(root.scratch() / uuid.uuid4().hex) if (root := _root()) else ""
+    """A new folder in which DuckDB may put what does not fit in memory, or ""."""
+    if not (root := _root()):
+        return ""
+    root.spill_folders.append(folder := root.scratch() / uuid.uuid4().hex)
+    folder.mkdir()
+    return str(folder)
 
 
 class _Root:
@@ -107,6 +111,7 @@ class _Root:
         if path.lstat().st_uid != os.geteuid():
             raise PermissionError(f"{path} belongs to another user")
         self.kept = path / "kept"
+        self.spill_folders: list[Path] = []
         self._scratch = path / "scratch" / uuid.uuid4().hex
         self._limit = size_limit()
         self._growth = self._limit  # so that the first write checks the size
@@ -119,6 +124,9 @@ class _Root:
             self._scratch.mkdir(parents=True, exist_ok=True)
             # The lock is never released. It tells others that this process is still alive.
             fcntl.flock(os.open(self._scratch, os.O_RDONLY), fcntl.LOCK_SH)
+            # DuckDB goes on using these after someone has deleted the cache.
+            for folder in self.spill_folders:
+                folder.mkdir(exist_ok=True)
         return self._scratch
 
     def note_growth(self, size: int) -> None:

@@ -1,6 +1,5 @@
 """The Parquet files of a session's tasks, and how newly folded ones are merged into them."""
 
-import asyncio
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -64,8 +63,6 @@ async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
     count = math.ceil(size / SLICE_BYTES)
     borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
     ranges = list(itertools.pairwise(["", *borders, _AFTER_EVERY_ID]))
-    # Leaves room in the queue for the folds of other sessions.
-    turns = asyncio.Semaphore(database.FOLDS_AT_ONCE)
 
     async def merged(ids: tuple[str, str]) -> Part:
         low, high = ids
@@ -73,13 +70,14 @@ async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
         where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
         rows = f"{parquet(part.attempts for part in some)} {where}"
         spans = f"{parquet(part.profiles for part in some)} {where}"
-        async with turns:
-            attempts = await database.run(lambda c: merging.merge_attempts(c, [rows]), fold=True)
-            profiles = await database.run(lambda c: merging.merge_profiles(c, spans), fold=True)
+        attempts = await database.run(lambda c: merging.merge_attempts(c, [rows]), fold=True)
+        profiles = await database.run(lambda c: merging.merge_profiles(c, spans), fold=True)
         report(1 / len(ranges))
         return Part(attempts, profiles, size // len(ranges), low, high)
 
-    return tuple(await fetching.gathered(ranges, merged))
+    # No more are queued than can run, so that the folds of other sessions get their turn.
+    slices = fetching.in_order(ranges, merged, at_once=database.FOLDS_AT_ONCE)
+    return tuple([part async for part in slices])
 
 
 def _borders(connection: Connection, parts: list[Part], count: int) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from collector.history import fetching
 from collector.history.index import cache, database, schema
 from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
@@ -126,13 +127,21 @@ class Tasks:
         # Only keys are sorted. The wide rows of a page then come from a short range of one file.
         cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
         sql = _PAGES.format(where=where, cut=cut, skip=int(skip), rows=PAGE_ROWS)
-        for first, last, number, count in await self.query(sql, parameters):
-            yield await self._within(first, last).select(
+
+        async def page(bounds: Row) -> list[Attempt]:
+            first, last, number, count = bounds
+            return await self._within(first, last).select(
                 f"""({where}) AND task_id BETWEEN $first AND $last
                 AND (task_id != $first OR attempt_number <= $number)""",
                 {**parameters, "first": first, "last": last, "number": number},
                 limit=count,
             )
+
+        # DuckDB reads the next page while the caller works on this one.
+        pages = fetching.in_order(await self.query(sql, parameters), page, at_once=2)
+        async with contextlib.aclosing(pages):
+            async for attempts in pages:
+                yield attempts
 
     async def spans(self, attempts: Sequence[Attempt]) -> dict[Key, list[Span]]:
         """Up to `MAX_SPANS` for each attempt that has any, in the order in which they ended."""
