@@ -41,7 +41,8 @@ def main(argv: list[str]) -> int:
             "--plot needs matplotlib: run `pip install '.[plot]'` in the collector's source folder"
         )
     with ended_by_ctrl_c(), database.failures():
-        database.cursor().execute(_DATABASE_LIMITS)
+        for fold in (True, False):
+            database.cursor(fold=fold).execute(_DATABASE_LIMITS)
         keys, scope, metrics = asyncio.run(_open(options))
         if options.rllib:
             _show_rllib(options, keys, rllib.stored_runs(metrics, scope.start_ms or 0))
