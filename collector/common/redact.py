@@ -7,6 +7,7 @@ the places that hold one are decoded and rewritten, so a large input costs littl
 import io
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -26,6 +27,8 @@ _IN_TEXT = re.compile(
     re.DOTALL,
 )
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+# A quote inside a string has a backslash before it, and one that opens a string never has.
+_UP_TO_LAST_OPENING_QUOTE = re.compile(rb'.*"(?<!\\")', re.DOTALL)
 _COLON = re.compile(rb"\s*+:\s*+")
 _SCALAR = re.compile(rb"%b|[\w.+-]++" % _STRING.pattern)
 _NEXT_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|%b)*+.' % _STRING.pattern)
@@ -111,9 +114,7 @@ def _edits_in_json(data: bytes, depth: int) -> Iterator[_Edit]:
     """In JSON the name is always inside a string: either a key, or text with a mapping in it."""
     end = 0
     while found := _ASSIGNMENT.search(data, end):
-        start = data.rindex(b'"', end, found.start())
-        while data[start - 1 : start] == b"\\":
-            start = data.rindex(b'"', end, start)
+        start = _end_of(_UP_TO_LAST_OPENING_QUOTE, data, end, found.start()) - 1
         end = _end_of(_STRING, data, start)
         if data.startswith(_KEYS, start) and (colon := _COLON.match(data, end)):
             start, end = colon.end(), _end_of_value(data, colon.end())
@@ -125,16 +126,17 @@ def _edits_in_json(data: bytes, depth: int) -> Iterator[_Edit]:
                 yield start, end, _quoted(clean)
 
 
-def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int) -> int:
-    match = pattern.match(data, start)
-    return match.end() if match else len(data)
+def _end_of(pattern: re.Pattern[bytes], data: bytes, start: int, limit: int = sys.maxsize) -> int:
+    match = pattern.match(data, start, limit)
+    assert match  # The data is valid JSON.
+    return match.end()
 
 
 def _end_of_value(data: bytes, start: int) -> int:
     if data[start] not in b"{[":
         return _end_of(_SCALAR, data, start)
     end, depth = start + 1, 1
-    while depth and end < len(data):
+    while depth:
         end = _end_of(_NEXT_BRACKET, data, end)
         depth += 1 if data[end - 1] in b"{[" else -1
     return end

@@ -29,10 +29,6 @@ class Job(msgspec.Struct):
         return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
 
 
-class Serve(msgspec.Struct):
-    applications: dict[str, Raw] | None = None
-
-
 class Datasets(msgspec.Struct):
     datasets: list[Raw]
 
@@ -76,14 +72,15 @@ def failure(body: bytes) -> str | None:
     return None if outcome.result else outcome.msg[:300] or "result is false"
 
 
-def truncation(body: bytes) -> tuple[int, int] | None:
+def truncation(body: bytes, entries_elsewhere: int = 0) -> tuple[int, int] | None:
     """How many entries a state list has and should have, where Ray has cut it."""
     try:
         found = msgspec.json.decode(body, type=_State).data.result
     except (ValueError, RecursionError):
         return None
-    missing = found.total - found.num_after_truncation + found.num_filtered - len(found.result)
-    return (len(found.result), len(found.result) + missing) if missing > 0 else None
+    kept = len(found.result) + entries_elsewhere
+    total = found.total - found.num_after_truncation + found.num_filtered
+    return (kept, total) if total > kept else None
 
 
 def alive_node_at(body: bytes, address: str) -> str | None:
@@ -104,4 +101,8 @@ def merge_datasets(old: bytes, new: bytes) -> bytes:
 
 def _by_name(body: bytes) -> dict[str, Raw]:
     datasets = msgspec.json.decode(body, type=Datasets).datasets
-    return {msgspec.json.decode(raw, type=_Dataset).dataset: raw for raw in datasets}
+    return {dataset_name(raw): raw for raw in datasets}
+
+
+def dataset_name(dataset: Raw | bytes) -> str:
+    return msgspec.json.decode(dataset, type=_Dataset).dataset

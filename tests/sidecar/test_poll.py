@@ -5,40 +5,15 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
-from collector.format import layout
 from collector.rayio import endpoints
 from collector.rayio.endpoints import DATASETS, JOBS, PLACEMENT_GROUPS, SERVE, TIMEZONE, VERSION
 from collector.sidecar.sources.poll.jobs import Jobs
-from tests.support.session import NEXT_SESSION, OTHER_NODE, SESSION, FakeSession, prefix
-
-JOB = "0a000000"
-
-
-@pytest.fixture
-def make_head(root, make_rig, dashboard, monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    FakeSession(root)
-    return lambda **variables: make_rig(RAY_DASHBOARD_ADDRESS=dashboard.address, **variables)
-
-
-async def cycle(rig, count=1, *, final=False):
-    for _ in range(count):
-        await rig.parts.poller.cycle(final=final)
-        await rig.step(61)
-
-
-def stored(rig, uri, session=SESSION):
-    body = rig.contents().get(f"{prefix(session)}fetched_endpoints/{layout.answer_name(uri)}")
-    return body and json.loads(body)
+from tests.support.polling import JOB, cycle, one_job, stored
+from tests.support.session import NEXT_SESSION, OTHER_NODE, FakeSession
 
 
 def datasets(*names, state="FINISHED"):
     return {"datasets": [{"dataset": name, "state": state} for name in names]}
-
-
-def one_job(dashboard, status, answer):
-    dashboard.answers[JOBS] = [{"job_id": JOB, "status": status}, {"job_id": None}]
-    dashboard.answers[DATASETS + JOB] = answer
 
 
 async def test_each_answer_is_stored_once_and_redacted(make_head, dashboard):
@@ -60,6 +35,19 @@ async def test_each_answer_is_stored_once_and_redacted(make_head, dashboard):
     assert dashboard.requests.count(SERVE) == 3
     on_disk = [path.read_bytes() for path in rig.parts.spool.root.rglob("*") if path.is_file()]
     assert b"not-a-secret" not in b"".join([*on_disk, *rig.contents().values()])
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+async def test_kubernetes_events_are_polled_where_ray_has_them(make_head, dashboard, is_on):
+    answer = {"result": True, "msg": "", "data": {"events": [{"message": "low on memory"}]}}
+    if is_on:
+        dashboard.answers[endpoints.PLATFORM_EVENTS] = answer
+    rig = make_head()
+    with capture_logs() as lines:
+        await cycle(rig, 2)
+    assert stored(rig, endpoints.PLATFORM_EVENTS) == (answer if is_on else None)
+    assert dashboard.requests.count(endpoints.PLATFORM_EVENTS) == (2 if is_on else 1)
+    assert [line for line in lines if line["log_level"] == "warning"] == []
 
 
 async def test_redaction_can_be_turned_off(make_head):

@@ -97,6 +97,16 @@ async def test_a_batch_that_ray_sends_again_goes_on_where_it_stopped(port):
     assert (await port.core.events(), port.core.losses) == (events, [])
 
 
+async def test_batches_of_several_nodes_each_go_on_where_they_stopped(port):
+    batches = [batch(4) for _ in range(5)]
+    for events in batches[:4]:
+        await port.time_out(events, 3 * MIB)
+    statuses = [await port.post(events) for events in (batches[4], *batches)]
+    assert statuses == [503] + [200] * 5
+    stored = sorted(each["eventId"] for each in await port.core.events())
+    assert stored == sorted(each["eventId"] for events in batches for each in events)
+
+
 async def test_a_spool_that_fails_in_mid_batch_repeats_and_loses_nothing(port, monkeypatch):
     events, append, calls = batch(5), port.core.spool.append, []
 

@@ -16,6 +16,7 @@ class FakeDashboard:
         folder = RECORDINGS / "push/dashboard"
         index = json.loads((folder / "index.json").read_text())
         self.answers = {uri: (folder / name).read_bytes() for uri, name in index.items()}
+        del self.answers["/api/v0/platform_events"]  # The recorded answer was a 404.
         self.requests = []
         self.token = None
         self._closed = threading.Event()

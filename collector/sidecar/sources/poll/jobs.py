@@ -8,6 +8,8 @@ from collector.rayio.endpoints import Job
 _EMPTY_ANSWERS = 2
 _TRIES = 8
 _LONGEST_PAUSE = 32  # cycles
+# A collector that starts beside 10,000 finished jobs must not spend minutes in one cycle.
+_FINISHED_PER_CYCLE = 200
 
 
 @dataclass
@@ -39,14 +41,18 @@ class Jobs:
             progress.pause = max(0, progress.pause - 1)
             if not progress.is_settled and (final or not is_waiting):
                 due.append((progress.is_finished, progress.failures, job_id))
-        return [job_id for *_, job_id in sorted(due)]
+        running = sum(not is_finished for is_finished, *_ in due)
+        most = None if final else running + _FINISHED_PER_CYCLE
+        return [job_id for *_, job_id in sorted(due)[:most]]
 
-    def answered(self, job_id: str, *, is_empty: bool) -> None:
+    def answered(self, job_id: str, *, is_empty: bool) -> bool:
+        """Whether the job needs no more requests."""
         progress = self._jobs[job_id]
         progress.failures = progress.pause = 0
         if progress.is_finished:
             progress.empties += is_empty
             progress.is_settled = not is_empty or progress.empties >= _EMPTY_ANSWERS
+        return progress.is_settled
 
     def failed(self, job_id: str) -> bool:
         """Whether that was the last try before shutdown."""

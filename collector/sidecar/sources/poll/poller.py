@@ -1,34 +1,47 @@
-"""One cycle of requests to the dashboard, and which of the answers are kept."""
+"""One cycle of requests to the dashboard."""
 
 import asyncio
+import contextlib
 import re
-from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import msgspec
 import structlog
 
 from collector.common import own_log
-from collector.common.redact import redact
 from collector.format import layout
 from collector.rayio import endpoints
-from collector.rayio.dashboard import FetchError, RayClient
+from collector.rayio.dashboard import FetchError, RayClient, TooLarge
 from collector.rayio.session_folder import SessionFolder, SessionFolders
 from collector.settings import Settings
 from collector.sidecar.ledger import Ledger
+from collector.sidecar.sources.poll.answers import Answer, AnswerReader
 from collector.sidecar.sources.poll.jobs import Jobs
+from collector.sidecar.sources.poll.keeper import Keeper
+from collector.sidecar.sources.poll.pacing import Pacing
 from collector.sidecar.spool import Documents, Spool
 
-_EVERY_CYCLE = (endpoints.SERVE, endpoints.PLACEMENT_GROUPS, endpoints.NODES)
+_EVERY_CYCLE = (
+    endpoints.SERVE,
+    endpoints.PLACEMENT_GROUPS,
+    endpoints.PLATFORM_EVENTS,
+    endpoints.NODES,
+)
 _ONCE = (endpoints.CLUSTER_METADATA, endpoints.TIMEZONE)
 _AT_A_TIME = 3
 _NO_DATA_LIBRARY = re.compile(r"No module named|pip install|not installed", re.IGNORECASE)
+_FAILURES = (FetchError, ValueError, RecursionError, OSError)
+_decode_jobs = msgspec.json.Decoder(list[endpoints.Job]).decode
 
 
 @dataclass
 class _Progress:
     """What has been polled for one session."""
 
+    session: SessionFolder
+    keeper: Keeper
+    pacing: Pacing
     jobs: Jobs = field(default_factory=Jobs)
     done: set[str] = field(default_factory=set)
     is_confirmed: bool = False
@@ -42,14 +55,16 @@ class Poller:
         client: RayClient,
         documents: Documents,
         ledger: Ledger,
-        spool: Spool | None = None,
+        spool: Spool,
     ) -> None:
         self._settings = settings
         self._sessions = sessions
         self._client = client
         self._documents = documents
         self._ledger = ledger
-        self._progress: defaultdict[SessionFolder, _Progress] = defaultdict(_Progress)
+        self._spool = spool
+        self._reader = AnswerReader(client, spool.root, hide=settings.redact)
+        self._progress: _Progress | None = None
         self._polled: SessionFolder | None = None
 
     @property
@@ -65,7 +80,7 @@ class Poller:
         if session is not self._polled:
             self._polled = session
             structlog.get_logger().info("polling", dashboard=self._settings.dashboard_address)
-        done = self._progress[session].done
+        progress = self._progress_of(session)
         # Two URIs that differ in an outer slash share a key.
         uris = {
             layout.answer_name(uri): uri
@@ -74,10 +89,10 @@ class Poller:
         uris.pop(layout.answer_name(endpoints.JOBS), None)
         slots = asyncio.Semaphore(_AT_A_TIME)
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._poll_jobs(session, final))
+            group.create_task(self._poll_jobs(progress, final))
             for uri in uris.values():
-                if uri not in done:
-                    group.create_task(self._poll(session, uri, slots, final))
+                if uri not in progress.done and progress.pacing.is_due(uri, final=final):
+                    group.create_task(self._poll(progress, uri, slots, final))
 
     async def _session(self, final: bool) -> SessionFolder | None:
         """The session to poll for. None on a worker, or if the dashboard is another session's."""
@@ -87,12 +102,14 @@ class Poller:
             return None
         known = current or self._polled
         try:
-            body = await self._get(endpoints.VERSION, timeout=2 if final else 15)
+            body = await self._client.get(
+                self._settings.dashboard_address + endpoints.VERSION, timeout=2 if final else 15
+            )
             version = msgspec.json.decode(body, type=endpoints.Version)
         except ValueError:
             return current
         except FetchError as error:
-            if error.status == 404 or (final and known and self._progress[known].is_confirmed):
+            if error.status == 404 or (final and known and self._progress_of(known).is_confirmed):
                 return known
             self._unreachable(error, final)
             return None
@@ -109,107 +126,106 @@ class Poller:
             return None
         if current:
             current.ray_version = version.ray_version
-            self._progress[current].is_confirmed = True
+            self._progress_of(current).is_confirmed = True
             own_log.recovered("dashboard_")
         return current
 
     async def _poll(
-        self, session: SessionFolder, uri: str, slots: asyncio.Semaphore, final: bool
+        self, progress: _Progress, uri: str, slots: asyncio.Semaphore, final: bool
     ) -> None:
-        done = self._progress[session].done
         try:
-            async with slots:
-                body = await self._answer(uri)
-            # Serve's controller dies before the dashboard, so "no applications" may be false.
-            if (
-                uri == endpoints.SERVE
-                and not msgspec.json.decode(body, type=endpoints.Serve).applications
-                and (final or session.raylet_gone_at)
-                and self._documents.load(self._key(session, uri)) is not None
-            ):
-                return
-        except (FetchError, ValueError) as error:
+            async with slots, self._answer(progress, uri, final) as answer:
+                if self._is_current(progress):
+                    await progress.keeper.keep(uri, answer, final=final)
+        except _FAILURES as error:
             status = error.status if isinstance(error, FetchError) else 0
-            if (uri, status) == (endpoints.SERVE, 501) or (uri in _ONCE and status == 404):
-                self._not_installed(session, uri, "Ray Serve" if uri == endpoints.SERVE else uri)
+            if (uri, status) == (endpoints.PLATFORM_EVENTS, 404):
+                progress.done.add(uri)  # It is off by default, which is not worth a line.
+            elif (uri, status) == (endpoints.SERVE, 501) or (uri in _ONCE and status == 404):
+                self._not_installed(progress, uri, "Ray Serve" if uri == endpoints.SERVE else uri)
             else:
-                self._failed(session, uri, error, final)
+                self._failed(progress, uri, error, final)
             return
         if uri in _ONCE and uri not in self._settings.additional_endpoints:
-            done.add(uri)
-        self._keep(session, uri, body)
+            progress.done.add(uri)
 
-    async def _poll_jobs(self, session: SessionFolder, final: bool) -> None:
-        progress = self._progress[session]
+    async def _poll_jobs(self, progress: _Progress, final: bool) -> None:
         try:
-            body = await self._answer(endpoints.JOBS, timeout=4 if final else 15)
-            progress.jobs.update(msgspec.json.decode(body, type=list[endpoints.Job]))
-            self._keep(session, endpoints.JOBS, body)
-        except (FetchError, ValueError) as error:
-            self._failed(session, endpoints.JOBS, error, final)
+            if progress.pacing.is_due(endpoints.JOBS, final=final):
+                async with self._answer(progress, endpoints.JOBS, final) as answer:
+                    pages = [_decode_jobs(page) async for page in answer.pages()]
+                    progress.jobs.update([job for page in pages for job in page])
+                    if self._is_current(progress):
+                        await progress.keeper.keep(endpoints.JOBS, answer, final=final)
+        except _FAILURES as error:
+            self._failed(progress, endpoints.JOBS, error, final)
         due = iter(progress.jobs.due(final=final))
 
         async def work() -> None:
             for job in due:
                 if endpoints.DATASETS not in progress.done:
-                    await self._poll_datasets(session, job, final)
+                    await self._poll_datasets(progress, job, final)
 
         await asyncio.gather(*(work() for _ in range(_AT_A_TIME)))
 
-    async def _poll_datasets(self, session: SessionFolder, job: str, final: bool) -> None:
-        jobs, uri = self._progress[session].jobs, endpoints.DATASETS + job
+    async def _poll_datasets(self, progress: _Progress, job: str, final: bool) -> None:
         try:
-            body = await self._answer(uri)
-            is_empty = not msgspec.json.decode(body, type=endpoints.Datasets).datasets
-        except (FetchError, ValueError) as error:
+            async with self._answer(progress, endpoints.DATASETS + job, final) as answer:
+                if not self._is_current(progress):
+                    return
+                has_any = await progress.keeper.keep_datasets(job, answer)
+        except _FAILURES as error:
             if _NO_DATA_LIBRARY.search(str(error)):
-                self._not_installed(session, endpoints.DATASETS, "Ray Data")
+                self._not_installed(progress, endpoints.DATASETS, "Ray Data")
                 return
-            self._failed(session, endpoints.DATASETS, error, final)
-            if jobs.failed(job):
+            self._failed(progress, endpoints.DATASETS, error, final)
+            if progress.jobs.failed(job):
                 structlog.get_logger().warning(
                     "datasets_given_up", job=job, hint="they are tried once more at shutdown"
                 )
             return
-        jobs.answered(job, is_empty=is_empty)
-        if not is_empty:
-            self._keep(session, uri, body)
+        if progress.jobs.answered(job, is_empty=not has_any):
+            progress.keeper.forget(job)
 
-    async def _get(self, uri: str, timeout: float) -> bytes:
-        return await self._client.get(self._settings.dashboard_address + uri, timeout=timeout)
+    @contextlib.asynccontextmanager
+    async def _answer(self, progress: _Progress, uri: str, final: bool) -> AsyncIterator[Answer]:
+        """A good answer. One that is too large for us, or for the disk, is named as a loss."""
+        # At shutdown the datasets wait for the list of jobs. Ray is slow to describe many nodes.
+        timeout = 4 if final and uri == endpoints.JOBS else 60 if uri == endpoints.NODES else 15
+        try:
+            async with self._reader.read(self._settings.dashboard_address + uri, timeout) as answer:
+                progress.pacing.answered(uri, answer.size)
+                if reason := endpoints.failure(answer.outline):
+                    raise FetchError(reason)
+                if uri in _EVERY_CYCLE + _ONCE:  # A proxy's error page is no answer.
+                    msgspec.json.decode(answer.outline, type=msgspec.Raw)
+                yield answer
+        except TooLarge as error:
+            progress.pacing.answered(uri, error.size)
+            hint = f"{error}, which is the collector's limit; the last one that fitted is kept"
+            progress.keeper.lose(uri, error.size, hint)
+            raise
+        except OSError as error:
+            hint = f"{error.strerror or error}; make room in RAY_COLLECTOR_EVENT_DATA_DIR"
+            progress.keeper.lose(uri, 0, hint)
+            raise
 
-    async def _answer(self, uri: str, timeout: float = 15) -> bytes:
-        body = await self._get(uri, timeout)
-        if reason := endpoints.failure(body):
-            raise FetchError(reason)
-        if uri in _EVERY_CYCLE + _ONCE:
-            msgspec.json.decode(body, type=msgspec.Raw)  # A proxy's error page is no answer.
-        return body
-
-    def _keep(self, session: SessionFolder, uri: str, body: bytes) -> None:
+    def _is_current(self, progress: _Progress) -> bool:
+        """Whether an answer that has just come can still be from this session's dashboard."""
         # A new dashboard can only answer once its session has a folder.
         self._sessions.refresh_if_changed()
-        if self._sessions.current not in (None, session):
-            return
-        if cut := endpoints.truncation(body):
-            hint = "Ray cuts long lists, so the stored answer lacks the rest"
-            structlog.get_logger().warning(
-                "list_truncated", uri=uri, kept=cut[0], total=cut[1], hint=hint
-            )
-        save = (
-            self._documents.save_datasets
-            if uri.startswith(endpoints.DATASETS)
-            else self._documents.save
-        )
-        if save(self._key(session, uri), redact(body) if self._settings.redact else body):
-            self._ledger.count("snapshots", session=session.name)
+        return self._sessions.current in (None, progress.session)
 
-    def _key(self, session: SessionFolder, uri: str) -> str:
-        return layout.SessionKeys(self._settings.cluster, session.name).answer(uri)
+    def _progress_of(self, session: SessionFolder) -> _Progress:
+        if self._progress is None or self._progress.session is not session:
+            keys = layout.SessionKeys(self._settings.cluster, session.name)
+            keeper = Keeper(session, keys, self._documents, self._spool, self._ledger)
+            self._progress = _Progress(session, keeper, Pacing(self._settings.poll_interval))
+        return self._progress
 
-    def _not_installed(self, session: SessionFolder, uri: str, what: str) -> None:
-        if uri not in self._progress[session].done:
-            self._progress[session].done.add(uri)
+    def _not_installed(self, progress: _Progress, uri: str, what: str) -> None:
+        if uri not in progress.done:
+            progress.done.add(uri)
             structlog.get_logger().info("not_installed", what=what, effect="it is not polled")
 
     def _unreachable(self, error: FetchError, final: bool) -> None:
@@ -224,8 +240,10 @@ class Poller:
             hint=None if final else hint,
         )
 
-    def _failed(self, session: SessionFolder, uri: str, error: Exception, final: bool) -> None:
-        self._ledger.count("poll_errors", session=session.name)
+    def _failed(self, progress: _Progress, uri: str, error: Exception, final: bool) -> None:
+        self._ledger.count("poll_errors", session=progress.session.name)
+        if isinstance(error, TooLarge | OSError):
+            return  # It has been named as a loss.
         is_fetch = isinstance(error, FetchError)
         if final and is_fetch and isinstance(error.__cause__, OSError):
             return  # The dashboard has gone, as it does at shutdown.
