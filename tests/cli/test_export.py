@@ -13,9 +13,11 @@ from collector.format import layout
 from collector.history.export import archive
 from collector.stores.base import Denied
 from collector.stores.local import LocalStore
+from tests.replay.serving import collector
 from tests.replay.stored import HEAD, Recording
 from tests.support import failures
-from tests.support.events import folder_contents
+from tests.support.events import folder_contents, recorded_batches
+from tests.support.session import FakeSession
 
 RECORDING = Recording("push")
 
@@ -88,6 +90,21 @@ def test_one_job_comes_without_the_others(run, recorded, out, monkeypatch):
     # What was cached of the file must not outlive it.
     assert run("export", "job_data_serve", "-o", out, store=recorded.root)[0] == 0
     assert [job["submission_id"] for job in jobs(out)] == ["job_data_serve"]
+
+
+async def test_a_killed_nodes_objects_are_whole_without_the_journal(make_rig, out):
+    rig = make_rig()
+    ray = FakeSession(rig.root)
+    ray.write("worker-1.out", b"begun\n" * 5000)
+    await rig.settle()
+    for batch in recorded_batches()[:3]:
+        rig.post(json.loads(batch))
+        ray.write("worker-1.out", b"last words\n")
+        await rig.step(6)
+    whole, plain = rig.contents(), rig.plain()
+    assert any(whole[key] != plain.get(key) for key in whole if key.endswith("worker-1.out"))
+    assert collector("export", "latest", "-o", out, "--store", rig.folder).returncode == 0
+    assert members(out) == whole
 
 
 def test_members_too_large_for_the_old_zip_format(run, stored, out, monkeypatch):

@@ -1,5 +1,6 @@
 """`collector prune`. tests/stores/test_pruning.py runs it on each remote store."""
 
+import json
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -8,12 +9,16 @@ import pytest
 
 from collector.format import layout
 from collector.format.layout import Cluster
+from collector.history import catalog
+from collector.history.journal import Overlay
+from collector.history.pruning import Pruner
 from collector.rayio import endpoints
 from collector.stores.base import Denied
 from collector.stores.local import LocalStore
 from tests.replay import stored as made
 from tests.replay.stored import HEAD, WORKER, Stored
-from tests.support.events import folder_contents
+from tests.support.events import folder_contents, is_pack, recorded_batches
+from tests.support.session import FakeSession
 
 MONTH = ("prune", "--older-than", "30d")
 
@@ -135,6 +140,18 @@ def test_only_a_collectors_keys_go(add, prune, root):
     assert "leaving 5 objects" in prune("--yes")[2]
     assert sorted(folder_contents(root)) == sorted(foreign)
     assert "Deleted 0 of" in prune("--yes")[1]
+
+
+async def test_every_key_of_the_real_collector_is_known_as_ours(make_rig):
+    rig = make_rig()
+    FakeSession(rig.root).write("serve/a.log", b"text")
+    for batch in [*recorded_batches()[:3], b'["not an event"]']:
+        rig.post(json.loads(batch))
+        await rig.step(6)
+    assert any(map(is_pack, folder_contents(rig.folder)))
+    [keys] = await catalog.list_sessions(rig.store)
+    await Pruner(Overlay(rig.store), ago(0), None).delete(keys)
+    assert folder_contents(rig.folder) == {}
 
 
 def test_a_run_that_is_cut_off_anywhere_is_finished_by_the_next(add, prune, run, root, monkeypatch):
