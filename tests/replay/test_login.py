@@ -56,9 +56,9 @@ def browser():
         yield playwright.chromium.launch(executable_path=program("chromium"), args=[rules])
 
 
-@pytest.fixture(scope="module", params=["", "/ray/history"])
+@pytest.fixture(scope="module")
 def pod(request, tmp_path_factory):
-    folder, prefix = tmp_path_factory.mktemp("login"), request.param
+    folder, prefix = tmp_path_factory.mktemp("login"), getattr(request, "param", "")
     stored, spec = RECORDING.store(folder / "store"), containers(resource("Deployment")["template"])
     inner, port = free_port(), free_port()
     url = f"http://{HOST}:{port}{prefix}"
@@ -104,6 +104,7 @@ def anonymous(port, path, host=HOST):
         return link.getresponse()
 
 
+@pytest.mark.parametrize("pod", ["/ray/history"], indirect=True)
 def test_every_page_works_with_the_login_and_none_without(pod, browser):
     pod.provider.email = "me@example.com"
     with browser.new_context() as context:
@@ -117,7 +118,8 @@ def test_every_page_works_with_the_login_and_none_without(pod, browser):
             page.goto(f"{pod.url}{pod.stored.url[:-1]}#/{route}")
             expect(page.get_by_text(text).first).to_be_attached(timeout=60_000)
         # Ray's UI has no content security policy, which would forbid the script its requests.
-        statuses |= page.evaluate(FOLLOW_LINKS, [f"{pod.url}/", f"{pod.url}{pod.stored.url}about"])
+        starts = ["/", "/job/job_core", "/latest/about", "/api/sessions", "/api/jobs"]
+        statuses |= page.evaluate(FOLLOW_LINKS, [pod.url + path for path in starts])
     assert len(statuses) > 20
     # The UI learns from a 404 that platform events are off.
     assert [url for url, got in statuses.items() if got >= 400 and "platform_ev" not in url] == []
@@ -129,10 +131,12 @@ def test_every_page_works_with_the_login_and_none_without(pod, browser):
         assert answer.headers["Location"].startswith(f"{pod.provider.url}/authorize?")
 
 
-def test_someone_from_another_domain_is_refused(pod, browser):
-    pod.provider.email = "me@example.org"
-    with browser.new_context() as context:
-        assert context.new_page().goto(f"{pod.url}/").status == 403
+def test_only_the_teams_domain_gets_in(pod, browser):
+    for email, status in (("me@example.org", 403), ("me@example.com", 200)):
+        pod.provider.email = email
+        with browser.new_context() as context:
+            answer = context.new_page().goto(f"{pod.url}/")
+            assert (answer.status, RECORDING.session in answer.text()) == (status, status == 200)
 
 
 def test_the_probes_need_no_login(pod):
