@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help demo test test-lowest lint bench setup lock clean
 
 help:
-	@echo 'make demo    run a local Ray beside the collector, and show what was stored'
+	@echo 'make demo    run two jobs on a local Ray beside the collector, and say why one failed'
 	@echo 'make test    run the tests (ARGS goes to pytest)'
 	@echo 'make test-lowest   run the quick tests on the lowest versions that pyproject.toml allows'
 	@echo 'make lint    run ruff, mypy and import-linter'

@@ -190,6 +190,7 @@ async def test_a_bucket_that_refuses_to_replace_objects_still_gets_everything(
         await grow(ray, rig, ["worker-1.out"], 5)
         if number == 30:
             await rig.crash()
+    await rig.step(24 * 3600)  # The marker is renewed.
     assert await rig.finish()
     assert (rig.logs(), rig.contents()[answer]) == (on_disk(ray), b"[59]")
     assert rig.events() == stored_events(rig.plain())

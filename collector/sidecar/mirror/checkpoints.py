@@ -41,9 +41,8 @@ class Checkpoints:
 
     def would_be_refused(self, item: Item, *, is_last_try: bool = False) -> bool:
         """A size limit is only a guess, so shutdown tries the store all the same."""
-        is_manifest = item.key.endswith(f"/{layout.MANIFEST}")
-        if self._health.refuses_to_replace and item.writes and not is_manifest:
-            return True
+        if self._health.refuses_to_replace and item.writes and item.size:
+            return not item.key.endswith(f"/{layout.MANIFEST}")
         return item.size > self._health.size_limit and not is_last_try
 
     def queue(self, item: Item, *, is_direct: bool, is_last_try: bool = False) -> None:
@@ -94,7 +93,7 @@ class Checkpoints:
         return self.would_be_refused(item, is_last_try=True)
 
     def _start(self, item: Item, pending: Pending, lane: Lane) -> None:
-        started, size, is_rewrite = clock.now(), item.size, bool(item.writes)
+        started, size, is_rewrite = clock.now(), item.size, bool(item.writes and item.size)
         was_urgent, pending.is_urgent = pending.is_urgent, False
         pending.is_direct |= was_urgent
 

@@ -44,9 +44,10 @@ class Packer:
         return self._refusals >= 3
 
     def start(self, work: dict[Journal, list[Item]], done: Callable[[], None]) -> None:
-        def finished(_: object) -> None:
+        def finished(task: asyncio.Task[None]) -> None:
             self.task = None
-            done()
+            if not task.cancelled():
+                done()
 
         self.started_at, self.has_more = clock.now(), False
         self.task = asyncio.create_task(self._write_all(work))

@@ -148,6 +148,11 @@ class Mirror:
                 # Only the end is checked, so that a pass costs little with many items.
                 while waiting and not self._is_awaited(waiting[-1]):
                     waiting.pop()
+        while (self._packer.task or self._with_news()) and not self._packer.is_hopeless:
+            self._is_flushing = True
+            self.tick()
+            await asyncio.sleep(0.02)
+        self._is_flushing = False
 
     async def idle(self) -> None:
         """Wait until no write is under way."""
@@ -189,7 +194,8 @@ class Mirror:
         for item, pending in list(self._pending.items()):
             if pending.queued_at is not None or pending.retry_at > now or item.must_wait:
                 continue
-            if not item.writes or _is_mostly_new(item, PART_BYTES) or not self._journals:
+            is_wanted = pending.is_urgent or not item.writes or not self._journals
+            if is_wanted or _is_mostly_new(item, PART_BYTES):
                 self._checkpoints.queue(item, is_direct=True)
             elif self._max_checkpoint_lag and now - pending.trailing_since >= latest:
                 self._checkpoints.queue(item, is_direct=False)
@@ -204,7 +210,7 @@ class Mirror:
             packer.has_more = True
             return
         work: defaultdict[Journal, list[Item]] = defaultdict(list)
-        due = [j for j in self._journals.opened.values() if j.has_news] if self._journals else []
+        due = self._with_news()
         is_hurried = self._is_closing or self._is_flushing
         patience = 0 if is_hurried else _BACKGROUND_INTERVALS * self._interval
         for item, pending in self._pending.items():
@@ -216,6 +222,11 @@ class Mirror:
         packer.has_more = self._is_flushing = False
         if due:
             packer.start({journal: work[journal] for journal in due}, self.tick)
+
+    def _with_news(self) -> list[Journal]:
+        """At the end, a journal that no reader will need has nothing more to say."""
+        journals = self._journals.opened.values() if self._journals else ()
+        return [j for j in journals if j.has_news and (j.is_needed or not self._is_closing)]
 
     def _goes_in_a_pack(self, item: Item, pending: Pending, now: float) -> bool:
         if item.is_sent or item.must_wait:

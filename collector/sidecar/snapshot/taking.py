@@ -1,6 +1,7 @@
 """The daemon's parts, run once."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from collector.sidecar.daemon.ending import until, write_manifests
 from collector.sidecar.daemon.parts import Parts
 from collector.sidecar.snapshot import earlier
 from collector.sidecar.sources.logs.file import LogFile
+from collector.stores.base import BytesBody, StoreError
 
 _POLL_SECONDS = 60
 _MANIFEST_SECONDS = 10
@@ -72,6 +74,10 @@ class Snapshot:
             storing.cancel()
             deadline = asyncio.get_running_loop().time() + _MANIFEST_SECONDS
             is_whole = await write_manifests(parts, deadline)
+        # Readers cache what they know of an ended session until its marker's date changes.
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await parts.mirror.store.put(self.keys.marker, BytesBody(b""))
         return is_whole
 
     async def _store_all(self) -> None:

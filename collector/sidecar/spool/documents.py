@@ -13,7 +13,7 @@ from collector.common import files
 from collector.format.pack import Record
 from collector.rayio import endpoints
 from collector.sidecar.mirror import FileBody, Gone, Item, Mirror, Priority, new_generation
-from collector.stores.base import Body, BytesBody, Denied, NotFound, Refused, Store
+from collector.stores.base import Body, BytesBody, Denied, Immutable, NotFound, Refused, Store
 
 _FOLDER = "_documents"
 _LONGEST_HEADER = 8192
@@ -118,9 +118,11 @@ class Document(Item):
             generation = self.generation
             try:
                 await store.put(self.key, body)
-            except (Refused, Denied):
+            except (Refused, Denied) as error:
                 # A marker says all that it has to by being there.
-                if body.size or not await _exists(store, self.key):
+                if body.size or not (
+                    isinstance(error, Immutable) or await _exists(store, self.key)
+                ):
                     raise
         self.checkpointed(generation, body.size)
         if self.is_stored and self._held is None:

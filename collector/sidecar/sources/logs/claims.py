@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class Claim:
 class Claims:
     def __init__(self, file: StateFile[Unsent]) -> None:
         self.open: dict[str, Claim] = {}
+        self.logs: Counter[str] = Counter()  # the logs that those came from
         self._file = file
         self._changes: list[Unsent | str] = []
         self._closed: list[Unsent] = []
@@ -36,6 +38,7 @@ class Claims:
                 if content and not (is_sent(content) or _is_in_place(root, content)):
                     self.open[name] = Claim(content, 1)
             self._must_rewrite = True
+        self.logs.update(claim.content.log for claim in self.open.values())
 
     def record(self, content: Unsent) -> None:
         self._changes.append(content)
@@ -52,6 +55,7 @@ class Claims:
         self._changes.append(name)
 
     def add(self, claim: Claim) -> None:
+        self.logs[claim.content.log] += claim.content.name not in self.open
         self.open[claim.content.name] = claim
         # At once, since the log's position is about to forget this content.
         self._changes.append(claim.content)
@@ -59,6 +63,9 @@ class Claims:
 
     def close(self, claim: Claim) -> None:
         del self.open[claim.content.name]
+        self.logs[claim.content.log] -= 1
+        if not self.logs[claim.content.log]:
+            del self.logs[claim.content.log]
         self._closed.append(claim.content)
 
     def erase_closed(self) -> None:

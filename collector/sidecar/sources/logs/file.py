@@ -167,6 +167,8 @@ class LogFile(Item):
     def journaled(self, record: Record) -> None:
         if record.generation != self.generation or record.size < (self.sent or 0):
             return
+        if self.scan:  # Before the first scan, this is what an earlier run sent and counted.
+            self._home.count(self, "log_bytes_sent", record.size - (self.sent or 0))
         super().journaled(record)
         self._checked, self._check = record.size, record.checksum
         self.size = max(self.size, record.size)

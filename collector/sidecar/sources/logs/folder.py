@@ -16,6 +16,12 @@ from collector.sidecar.sources.logs.claims import Claim, Claims
 from collector.sidecar.sources.logs.file import LogFile
 from collector.sidecar.sources.logs.holds import Holds
 from collector.sidecar.sources.logs.positions import Position, Settled, Unsent
+from collector.sidecar.sources.logs.tracing import (
+    HINTS,
+    Whereabouts,
+    is_rewritten_by_design,
+    loss_of,
+)
 from collector.sidecar.state_file import StateFile
 
 OLD = "old/"
@@ -102,8 +108,7 @@ class LogFolder:
     def end_scan(self) -> None:
         self._account_for_the_missing()
         self._account_for_orphans()
-        for claim in list(self.claims.open.values()):
-            self._account_for(claim)
+        self._account_for_claims()
         for file in [f for f in self.files.values() if f.is_recorded and f.is_sent]:
             self.claims.update(file)
         if self._positions.is_bloated(len(self.files) + len(self.settled.packed)):
@@ -123,6 +128,7 @@ class LogFolder:
         for claim in self.claims.open.values():
             self.holds.release(claim.held)
         self.claims.open.clear()
+        self.claims.logs.clear()
 
     def give_up(self, file: LogFile) -> None:
         """Let go of a deleted file. What the store lacks of it is named by the next scan."""
@@ -147,7 +153,7 @@ class LogFolder:
 
     def replaced(self, file: LogFile, held: int | None = None) -> None:
         """The file has other content now. The old may have been rotated, by rename or by copy."""
-        if _is_rewritten_by_design(file.name):
+        if is_rewritten_by_design(file.name):
             self.holds.release(held)
             self.claims.erase(file.content.name)
         else:
@@ -156,7 +162,7 @@ class LogFolder:
         self.mirror.want(file)
 
     def is_searching_for(self, name: str) -> bool:
-        return any(claim.content.log == name for claim in self.claims.open.values())
+        return name in self.claims.logs
 
     def unreadable(self, path: str, error: OSError) -> None:
         self.blocked[path] = error.strerror or str(error)
@@ -230,7 +236,7 @@ class LogFolder:
         name = layout.generation_name(base, status.st_mtime_ns, status.st_ino)
         file = self.files.get(name) or self._new(name, status)
         if live := self._known(base):
-            live.previous = file
+            live.previous, live.scan = file, live.scan or self.scan
         return file
 
     def _new(self, name: str, status: os.stat_result) -> LogFile:
@@ -280,62 +286,33 @@ class LogFolder:
                 self._orphans.remove(file)
                 self.give_up(file)
 
-    def _account_for(self, claim: Claim) -> None:
-        content, held = claim.content, claim.held
-        if self._has_turned_up(content):
-            self.claims.close(claim)
-            self.holds.release(held)
-        elif claim.scan != self.scan:
-            self.claims.close(claim)
-            size = content.size
-            if held is not None and content.log in self._rotating:
-                # It is saved, but since it rotated out of sight, others may have gone unseen.
-                status = os.fstat(held)
-                file = self._new_generation(content.log, status)
-                file.release()
-                file.held, file.size, file.scan, size = held, status.st_size, -1, 0
-                self.claims.update(file)
-                self.mirror.want(file, urgent=True)
-            else:
-                self.holds.release(held)
-            self._name_loss(content, size)
-
-    def _has_turned_up(self, content: Unsent) -> bool:
-        generation = layout.parse_generation(content.log)
-        base = generation[0] if generation else content.log
-        for file in self.files.values():
-            if file.scan != self.scan:
-                continue
-            is_same_key = (file.name, file.node) == (content.log, content.node)
-            is_renamed = file.inode == content.inode and (bool(generation) or not is_same_key)
-            backup = (
-                content.checked and ".rotated." in file.name and layout.parse_generation(file.name)
-            )
-            if (is_renamed or (backup and backup[0] == base)) and file.continues(content):
-                return True
-        return False
-
-    def _name_loss(self, content: Unsent, size: int) -> None:
-        name, successor = content.log, self.files.get(content.log)
-        if name in self._rotating or layout.parse_generation(name):
-            kind = "log_rotated_away"
-            hint = (
-                "it rotated out of the folder before it could be stored; "
-                "mend the store, or raise RAY_ROTATION_BACKUP_COUNT"
-            )
-        elif not size or _is_rewritten_by_design(name):
+    def _account_for_claims(self) -> None:
+        if not self.claims.open:
             return
-        elif successor and successor.node == content.node:
-            kind = "log_overwritten"
-            hint = "its writer replaced it, so the object now has only the new content"
-        elif size > content.sent:
-            kind, size = "log_deleted", size - content.sent
-            hint = "it was deleted, or replaced by a restarted node, before it could be stored"
+        present = Whereabouts(file for file in self.files.values() if file.scan == self.scan)
+        for claim in list(self.claims.open.values()):
+            if present.has(claim.content):
+                self.claims.close(claim)
+                self.holds.release(claim.held)
+            elif claim.scan != self.scan:
+                self.claims.close(claim)
+                self._lose(claim)
+
+    def _lose(self, claim: Claim) -> None:
+        content, name = claim.content, claim.content.log
+        loss = loss_of(content, self.files.get(name), rotates=name in self._rotating)
+        if claim.held is not None and name in self._rotating:
+            # Our descriptor saves it. But since it rotated out of sight, others may have too.
+            status, loss = os.fstat(claim.held), ("log_rotated_away", 0)
+            file = self._new_generation(name, status)
+            file.release()
+            file.held, file.size, file.scan = claim.held, status.st_size, -1
+            self.claims.update(file)
+            self.mirror.want(file, urgent=True)
         else:
-            return
-        what = f"{layout.LOGS}/{layout.log_name(name)}"
-        self._ledger.lose(kind, what, size, session=self.session.name, node=content.node, hint=hint)
-
-
-def _is_rewritten_by_design(name: str) -> bool:
-    return name.startswith("debug_state")
+            self.holds.release(claim.held)
+        if loss:
+            what, (kind, size) = f"{layout.LOGS}/{layout.log_name(name)}", loss
+            self._ledger.lose(
+                kind, what, size, session=self.session.name, node=content.node, hint=HINTS[kind]
+            )

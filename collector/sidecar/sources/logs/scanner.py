@@ -61,7 +61,8 @@ class Scanner:
             or not await self._look_at(hints)
         ):
             await self._walk()
-        await self._promote()
+        if self._backlog:
+            await self._promote()
         folder.end_scan()
         self._settle()
         self.save()
