@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
         raise CommandError(
             "--plot needs matplotlib: run `pip install '.[plot]'` in the collector's source folder"
         )
-    with ended_by_ctrl_c(), database.failures():
+    with ended_by_ctrl_c():
         for fold in (True, False):
             database.cursor(fold=fold).execute(_DATABASE_LIMITS)
         keys, scope, metrics = asyncio.run(_open(options))

@@ -176,10 +176,11 @@ class Metrics:
         if self._parts:
             scope = " AND ".join(text for name, text in _CONDITIONS.items() if name in values)
             text = query.format(rows=database.parquet(self._parts), scope=scope)
-            # A cursor of its own, since a caller may ask for more while this result is open.
-            result = self._connection.cursor().execute(text, values)
-            while rows := result.fetchmany(_FETCHED_ROWS):
-                yield from rows
+            with database.failures():
+                # A cursor of its own, since a caller may ask for more while this result is open.
+                result = self._connection.cursor().execute(text, values)
+                while rows := result.fetchmany(_FETCHED_ROWS):
+                    yield from rows
 
 
 def _batches(spans: Iterable[_Span]) -> Iterator[tuple[list[str], list[str]]]:

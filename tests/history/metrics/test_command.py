@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import os
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -18,6 +19,7 @@ from tests.history.metrics.stored import (
     put,
     write,
 )
+from tests.replay.serving import COLLECTOR
 from tests.replay.stored import Stored
 
 TRICKY = {'{Name="=cmd()"}': 1, '{Name="007"}': -2.5, '{Name="a,\\"b\\"\\n\x1b[2J$x_$"}': "NaN"}
@@ -107,6 +109,15 @@ def test_csv_keeps_labels_as_text_and_samples_as_scraped(root):
         ('a,"b"\n\x1b[2J$x_$', "NaN"),
     }
     assert f'2026-12-25T05:53:20.000Z,-2.5,"named","{HEAD}","007"\n' in text
+
+
+def test_it_ends_quietly_when_its_reader_leaves(tmp_path):
+    write(tmp_path, [SCRAPE])
+    words = [*COLLECTOR, "metrics", "latest", "--store", tmp_path, "--format", "csv"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
 def test_json(root):
