@@ -21,7 +21,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 _NODE = r"[0-9a-f]{56}"
 _STREAMS = f"{layout.NODE_EVENTS}|{layout.REJECTED}|{layout.METRICS}"
-_JOB_STREAMS = f"(?:{layout.JOB_EVENTS}|{layout.DATASETS})/[^/]+"
+_JOB_STREAMS = f"(?:{layout.JOB_EVENTS}|{layout.DATASETS})/.+"
 _IN_STREAM = re.compile(f"{_NODE}/(?:{_STREAMS}|{_JOB_STREAMS})/[^/]+")
 _OTHER_KEYS = re.compile(
     f"{layout.ANSWERS}/restful__[^/]*"
@@ -70,7 +70,9 @@ class Pruner:
             raise Kept("it is still running")
         if not _has_said_that_it_ended(summary) and summary.now - found.last_write < QUIET:
             raise Kept("it may still be running, since it was written to in the last hour")
-        if found.last_data >= self._failed_before and await self._has_failed(summary):
+        # Manifests alone are what an interrupted run leaves, and are not worth keeping longer.
+        has_data = found.objects > len(summary.manifests) + bool(marker_time)
+        if has_data and found.last_data >= self._failed_before and await self._has_failed(summary):
             raise Kept("it failed, and is younger than --keep-failed")
         return found
 

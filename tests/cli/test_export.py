@@ -65,6 +65,7 @@ def test_a_session_is_copied_byte_for_byte_and_reads_the_same(run, recorded, out
 def test_one_job_comes_without_the_others(run, recorded, out, monkeypatch):
     node, second = RECORDING.node, 10**9
     prestarted = recorded.log(f"worker-{'cd' * 28}-ffffffff-7.out", b":job_id:02000000\n", node)
+    kuberays = recorded.segment(b"", node, layout.job_stream("AgAAAA=="))
     metrics = {}
     for start in (1798170000, 1798178000, 1798179000):
         key = recorded.keys.segment(node, layout.METRICS, start * second, gzip=True)
@@ -73,7 +74,7 @@ def test_one_job_comes_without_the_others(run, recorded, out, monkeypatch):
     monkeypatch.chdir(out.parent)
     assert run("export", "job_core", store=recorded.root)[0] == 0
     found = members(out := out.with_name("job_core.zip"))
-    assert {prestarted, recorded.keys.log(node, "raylet.out")} < set(found)
+    assert {prestarted, kuberays, recorded.keys.log(node, "raylet.out")} < set(found)
     assert [start for start, key in metrics.items() if key in found] == [1798178000]
     assert [key for key in found if "03000000" in key or "job_data_serve" in key] == []
     records = [

@@ -102,6 +102,10 @@ def test_failed_sessions_can_be_kept_longer(add, prune, root):
     add("failed", 31, job="FAILED")
     add("killed", 31, "running")
     add("failed-long-ago", 91, job="FAILED")
+    half_deleted = add("only-a-killed-workers-manifest-left", 31)
+    shutil.rmtree(root / half_deleted.keys.prefix)
+    half_deleted.manifest(WORKER, "running", last_data_at=ago(31), heartbeat_at=ago(31))
+    os.utime(root / half_deleted.keys.manifest(WORKER), (1e9, 1e9))
     assert prune("--keep-failed", "90d", "--yes")[0] == 0
     assert clusters(root) == {"failed", "killed"}
 

@@ -62,9 +62,9 @@ class _Choice:
         workers = {life.worker_id.hex() for actor in supervisors for life in actor.incarnations}
         self._supervisor_ids = {actor.id for actor in supervisors} | workers - {""}
         self._supervisor_logs = tuple(f"{layout.LOGS}/worker-{worker}-" for worker in workers)
-        self._supervisor_streams = tuple(f"{layout.job_stream(a.job_id)}/" for a in supervisors)
+        self._supervisor_streams = tuple(f for a in supervisors for f in _event_folders(a.job_id))
         uris = (*_ABOUT_NODES, endpoints.DATASETS + self._id)
-        self._streams = (f"{layout.job_stream(self._id)}/", f"{layout.dataset_stream(self._id)}/")
+        self._streams = (*_event_folders(job.job_id), f"{layout.dataset_stream(self._id)}/")
         self._answers = {keys.answer(uri) for uri in uris}
 
     def parts(self, entries: Iterable[Entry]) -> Iterator[Part]:
@@ -131,6 +131,15 @@ class _Choice:
         return last >= (started.timestamp() if started else 0) and first <= (
             ended.timestamp() if ended else math.inf
         )
+
+
+def _event_folders(job_id: str | None) -> list[str]:
+    """We name a job's folder in hex. Some versions of KubeRay name it in base64."""
+    if not job_id or not re.fullmatch(r"[0-9a-f]{8}", job_id):
+        return []
+    raw = bytes.fromhex(job_id)
+    names = (job_id, base64.b64encode(raw).decode(), base64.urlsafe_b64encode(raw).decode())
+    return [f"{layout.job_stream(name)}/" for name in names]
 
 
 def _hex(text: object) -> str:
