@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 
+from collector.common import files
 from collector.sidecar.daemon.ending import until, write_manifests
 from collector.sidecar.sources.logs import scanner
 from collector.sidecar.sources.logs.positions import _sampled
@@ -246,3 +247,25 @@ def test_with_few_open_files_allowed_an_outage_leaves_events_answered(tmp_path, 
             assert daemon.stop() == 0
     assert "Too many open files" not in daemon.log
     assert len(s3.client().list_objects_v2(Bucket=bucket)["Contents"]) > 500
+
+
+@pytest.mark.parametrize("part", ["job_events", "a.log", "_documents"])
+async def test_a_passing_error_in_reading_a_file_loses_nothing(ray, rig, monkeypatch, part):
+    ray.write("a.log", b"one ")
+    await rig.settle()
+    ray.write("a.log", b"two")
+    rig.post(events := [event()])
+    open_regular = files.open_regular
+
+    def failing(path):
+        if part in str(path):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return open_regular(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "open_regular", failing)
+        rig.parts.documents.save(key := rig.keys.answer("/timezone"), b"{}")
+        await rig.step(301)
+        await rig.settle()
+    assert await rig.finish()
+    assert (rig.events(), rig.logs(), rig.plain()[key]) == (events, {"a.log": b"one two"}, b"{}")

@@ -88,12 +88,15 @@ async def test_all_versions_of_a_fast_log_stay_under_five_times_its_size(ray, ma
     assert rig.store.versions <= 5 * size + 15 * MIB * 2400 / 3600
 
 
-async def test_a_short_lived_log_is_whole_soon_after_it_goes_still(ray, make_rig):
-    rig, names = make_rig(), [f"worker-{number}.out" for number in range(20)]
-    await grow(ray, rig, names, 20)
-    await grow(ray, rig, [], 20)
+async def test_short_lived_workers_cost_two_requests_each_and_do_not_pile_up(ray, make_rig):
+    rig = make_rig()
+    for now in range(200):
+        workers = [now - age for age in (0, 8, 24) if now >= age]
+        await grow(ray, rig, [f"worker-{number}.out" for number in workers], 5)
+    assert len(rig.parts.mirror.pending) <= 24 + 60 + 1
+    assert len(rig.store.attempts) <= 2 * 200 + 30 * 1000 / 60
+    await rig.step(300)
     assert rig.logs(plain=True) == on_disk(ray)
-    assert len([key for key, _ in rig.store.writes if "/logs/" in key]) == 2 * len(names)
 
 
 async def test_one_setting_bounds_how_far_plain_objects_trail(ray, make_rig):
@@ -190,12 +193,14 @@ async def test_a_bucket_that_refuses_to_replace_objects_still_gets_everything(
         await grow(ray, rig, ["worker-1.out"], 5)
         if number == 30:
             await rig.crash()
+    await grow(ray, rig, ["late.out"], 20)
     await rig.step(24 * 3600)  # The marker is renewed.
     assert await rig.finish()
     assert (rig.logs(), rig.contents()[answer]) == (on_disk(ray), b"[59]")
     assert rig.events() == stored_events(rig.plain())
     assert list({each["eventId"]: each for each in rig.events()}.values()) == events
     assert (rig.manifest()["state"], rig.manifest()["losses"]) == ("complete", [])
+    assert rig.logs(plain=True)["late.out"] == on_disk(ray)["late.out"]
     assert "store_keeps_objects" in capsys.readouterr().out
 
 
@@ -279,3 +284,13 @@ async def test_retries_back_off_with_jitter_and_nothing_is_deleted(ray, make_rig
     assert rig.events() == events
     assert len(rig.logs()) == 200
     assert not any(map(is_pack, rig.contents()))
+
+
+@pytest.mark.parametrize("limit", [MIB, 200 * KIB])
+async def test_a_full_segment_is_cut_up_as_often_as_it_takes(ray, make_rig, limit):
+    rig = make_rig()
+    rig.store.size_limit = (limit, TooLarge)
+    rig.post(events := [event(filler="x" * 10_000) for _ in range(650)])
+    await rig.settle()
+    assert await rig.finish()
+    assert stored_events(rig.plain()) == events

@@ -28,6 +28,7 @@ async def write_manifests(parts: Parts, deadline: float | None) -> bool:
     _name_failures(parts)
     left = [item for item in mirror.pending if not item.key.endswith(f"/{layout.MANIFEST}")]
     unsent = [(item.key, item.unsent) for item in left if not item.is_sent]
+    unsent += [(s.key, s.unsent) for s in parts.spool.unsent_segments() if not mirror.is_pending(s)]
     unsent += parts.logs.untracked() if parts.logs else ()
     async with until(parts, deadline, "last_manifests"):
         abandoned = set(left)

@@ -157,7 +157,7 @@ class Manifests:
                     self._documents.load(self._keys(session.name).manifest(node)) or b""
                 )
             # This run takes up again what the last one had to leave.
-            left = [loss for loss in each.losses if not self._takes_up(loss)]
+            left = [loss for loss in each.losses if not self._takes_up(session.name, loss)]
             if left != each.losses or each.needs_journal:
                 each.losses, each.state = left, "running"
             each.versions |= {
@@ -167,7 +167,9 @@ class Manifests:
             self._manifests[name] = each
         return self._manifests[name]
 
-    def _takes_up(self, loss: manifest.Loss) -> bool:
+    def _takes_up(self, session: str, loss: manifest.Loss) -> bool:
+        if loss.kind == "unsent" and layout.top_folder(loss.what) == layout.ANSWERS:
+            return self._documents.has(self._keys(session).prefix + loss.what)
         is_of_a_log = loss.what.startswith(f"{layout.LOGS}/") and loss.kind != "export_unread"
         return loss.kind in _RECOVERABLE and (self._logs is not None or not is_of_a_log)
 

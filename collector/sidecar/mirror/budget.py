@@ -21,6 +21,8 @@ _COPIES_OF_A_PACK = 3
 # On top of that comes this allowance, which refreshes files that have no other claim.
 _ALLOWANCE_PER_SECOND = 8 * 2**20 / 3600
 _STILL_SECONDS = 15
+_FINISHED_SECONDS = 300
+_ABANDONED_SECONDS = 3600
 _REFRESH_SECONDS = 300
 _LEAST_GROWTH = 64 * 2**10
 # A file that is rewritten again and again is large at once, but that is no growth.
@@ -47,15 +49,19 @@ class Budget:
         self._allowance = min(8 * 2**20, self._allowance + seconds * _ALLOWANCE_PER_SECOND)
         best: tuple[bool, float, Item] | None = None
         for item, pending in candidates:
-            is_still = now - pending.changed_at >= _STILL_SECONDS * 2 ** min(item.writes - 1, 20)
+            still = now - pending.changed_at
+            is_still = still >= _STILL_SECONDS * 2 ** min(item.writes - 1, 8)
             is_due = is_still or _has_doubled(item, pending, now)
             lag = now - pending.trailing_since
-            if item.size > self._allowance + (self._earned if is_due else 0):
-                continue
-            if is_still and item.writes == 1 and item.has_free_checkpoint:
+            is_affordable = item.size <= self._allowance + (self._earned if is_due else 0)
+            # Workers can end faster than the budget allows. So each file gets a second write once
+            # it seems finished, or the checkpoints that are owed would pile up until shutdown.
+            if (item.writes == 1 and seems_finished(item, pending, now)) or (
+                is_affordable and still >= _ABANDONED_SECONDS
+            ):
                 self._pay(item.size)
                 yield item
-            elif is_due or lag >= _REFRESH_SECONDS:
+            elif is_affordable and (is_due or lag >= _REFRESH_SECONDS):
                 # Small driver and worker logs go first, but waiting makes up for size and kind.
                 worth = lag / math.sqrt(item.size + 1) / 4**item.priority
                 if best is None or (is_due, worth) > best[:2]:
@@ -72,6 +78,10 @@ class Budget:
     def _pay(self, size: int) -> None:
         self._allowance = max(0.0, self._allowance - max(0.0, size - self._earned))
         self._earned = max(0.0, self._earned - size)
+
+
+def seems_finished(item: Item, pending: Pending, now: float) -> bool:
+    return now - pending.changed_at >= (_STILL_SECONDS if item.is_finished else _FINISHED_SECONDS)
 
 
 def _has_doubled(item: Item, pending: Pending, now: float) -> bool:

@@ -8,7 +8,7 @@ import structlog
 from collector.common import clock
 from collector.format import layout
 from collector.sidecar.mirror.health import Health, backoff
-from collector.sidecar.mirror.item import Gone, Item, Priority
+from collector.sidecar.mirror.item import Gone, Item, Priority, report_unreadable
 from collector.sidecar.mirror.lanes import SMALL_BYTES, Lane, Lanes
 from collector.sidecar.mirror.pending import Pending
 from collector.stores.base import Denied, Immutable, Refused, Store, StoreError, TooLarge
@@ -146,12 +146,10 @@ class Checkpoints:
 
     def _is_lasting(self, item: Item, pending: Pending, error: BaseException, size: int) -> bool:
         """Reports the error, and tells whether retries are pointless."""
-        logger = structlog.get_logger()
         if isinstance(error, OSError):
-            hint = "check the volume; it is tried again"
-            logger.error("read_failed", key=item.key, error=error, hint=hint)
+            report_unreadable(item, error)
         elif not isinstance(error, StoreError):
-            logger.error("internal_error", key=item.key, exc_info=error)
+            structlog.get_logger().error("internal_error", key=item.key, exc_info=error)
         if not isinstance(error, StoreError):
             return pending.failures >= 3
         # Where other writes work between its failures, the store is up and objects to this one.

@@ -90,6 +90,6 @@ class Health:
                 store=self._location,
                 error=error,
                 hint="the bucket refuses to replace objects, so new bytes go only to the journal; "
-                "replay has them all, but other readers see the first copy of each log and answer",
+                "replay has them all, but other readers see only each file's first copy",
             )
         self.refuses_to_replace = True

@@ -7,7 +7,8 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar
+
+import structlog
 
 from collector.format.pack import Record
 from collector.stores.base import Body, Store
@@ -30,9 +31,6 @@ class Item(ABC):
     """Local data that belongs in one object. It either grows, or starts a new generation."""
 
     __slots__ = ("generation", "priority", "sent", "size", "stored", "writes")
-
-    # Whether its first checkpoint after the first copy is outside the budget of requests.
-    has_free_checkpoint: ClassVar[bool] = False
 
     def __init__(self, priority: Priority, generation: int) -> None:
         self.priority = priority
@@ -62,7 +60,12 @@ class Item(ABC):
 
     @property
     def must_wait(self) -> bool:
-        """Whether sending it now would hide other data. At shutdown it is sent all the same."""
+        """Whether its key still shows content that is stored nowhere else. Shutdown cannot wait."""
+        return False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its writer is known to have ended."""
         return False
 
     def start_generation(self) -> None:
@@ -96,6 +99,11 @@ class Item(ABC):
 
     def refused(self, size_limit: int) -> None:  # noqa: B027  # Most items need not act on it.
         """The store will not take its checkpoint, nor any object above this size."""
+
+
+def report_unreadable(item: Item, error: OSError) -> None:
+    hint = "check the volume and the limit on open files; it is tried again"
+    structlog.get_logger().error("read_failed", key=item.key, error=error, hint=hint)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from collector.format.layout import NodeKeys
 from collector.format.pack import Builder, Index, Record
 from collector.rayio.session_folder import SessionFolders
 from collector.sidecar.mirror.chain import Chain
-from collector.sidecar.mirror.item import Gone, Item
+from collector.sidecar.mirror.item import Gone, Item, report_unreadable
 from collector.sidecar.mirror.upkeep import Upkeep
 from collector.sidecar.state_file import Named, StateFile
 from collector.stores.base import BytesBody, Store
@@ -52,7 +52,8 @@ class Journal:
     ) -> None:
         self.keys = keys
         self._manifest = manifest
-        # Whether readers will see old content until the next pack, so that one should not wait.
+        # Set when the next pack must be written even if no file has new bytes: the journal in the
+        # store still hides a plain object that has since been brought up to date.
         self.has_news = False
         self._chain = Chain(folder, store)
         self._note_file = StateFile(folder / "checkpoints.jsonl", store, _Note)
@@ -94,6 +95,7 @@ class Journal:
         known = self._open.get(note.name)
         if known is None or (known.generation, known.checkpoint) == (generation, size):
             return
+        # Readers ignore the plain object of a rewritten file until a pack tells them otherwise.
         is_ignored = known.checkpoint is None and size > known.size
         self.has_news |= is_ignored or known.generation != generation
         self._notes[note.name] = note
@@ -110,13 +112,14 @@ class Journal:
                 break
             try:
                 await self._add(made, builder, item, room)
-            except (Gone, OSError):
+            except Gone:
                 made.gone.append(item)
+            except OSError as error:
+                report_unreadable(item, error)  # It stays pending, and the next pack tries again.
             if count % _FILES_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         made.name, made.chain = self._chain.new_name(0), list(self._chain.names)
-        # A note comes first, and must not cancel a newer generation. One that was taken while the
-        # pack was being built may be the newer, and `write` then takes it again.
+        # Notes go before the new pieces, since a note on an old generation would cancel those.
         made.notes, self.has_news = list(self._notes.values()), False
         records = [*(note.as_record() for note in made.notes), *made.records.values()]
         records = [record for record in records if record.path != layout.MANIFEST]
@@ -151,7 +154,9 @@ class Journal:
             if record.path != layout.MANIFEST:
                 self._items[record.path] = item
                 self._apply([record], layout.pack_time(made.name))
-                self.checkpointed(item)  # One may have ended while the pack was on its way.
+                self.checkpointed(
+                    item
+                )  # Its checkpoint may have ended while the pack was on its way.
 
     async def _add(self, made: Pack, builder: Builder, item: Item, room: int) -> None:
         with item.open() as body:

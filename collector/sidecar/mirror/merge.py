@@ -22,7 +22,7 @@ _LARGE_PIECE_BYTES = pack.PIECE_BYTES // 2
 
 
 class Merge:
-    """Its output is one pack, or several of which the last has the index for all."""
+    """Too much for one pack is written in parts. Only the last has an index, which covers all."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from collector.common import clock
 from collector.format import layout
 from collector.sidecar.ledger import Ledger
-from collector.sidecar.mirror.budget import Budget
+from collector.sidecar.mirror.budget import Budget, seems_finished
 from collector.sidecar.mirror.checkpoints import STUCK_SECONDS, Checkpoints
 from collector.sidecar.mirror.health import Health
 from collector.sidecar.mirror.item import Item, Priority
@@ -142,7 +142,7 @@ class Mirror:
         while waiting := [item for item in self._pending if self._is_awaited(item)]:
             while waiting:
                 await asyncio.sleep(0.1 if len(waiting) > 1000 else 0.02)
-                # What a checkpoint has turned out not to take should not wait for the interval.
+                # If the store has refused a checkpoint, its bytes go in a pack at once.
                 self._is_flushing |= self._is_refused(waiting[-1])
                 self.tick()
                 # Only the end is checked, so that a pass costs little with many items.
@@ -194,12 +194,14 @@ class Mirror:
         for item, pending in list(self._pending.items()):
             if pending.queued_at is not None or pending.retry_at > now or item.must_wait:
                 continue
-            is_wanted = pending.is_urgent or not item.writes or not self._journals
+            # Where the first copy is also the last, it waits until the file seems finished.
+            can_copy = not self.health.refuses_to_replace or seems_finished(item, pending, now)
+            is_wanted = pending.is_urgent or (not item.writes and can_copy) or not self._journals
             if is_wanted or _is_mostly_new(item, PART_BYTES):
                 self._checkpoints.queue(item, is_direct=True)
             elif self._max_checkpoint_lag and now - pending.trailing_since >= latest:
                 self._checkpoints.queue(item, is_direct=False)
-            elif not self._checkpoints.would_be_refused(item):
+            elif item.writes and not self._checkpoints.would_be_refused(item):
                 optional.append((item, pending))
         for item in self._budget.choose(optional, self.store, now):
             self._checkpoints.queue(item, is_direct=False)
@@ -234,7 +236,7 @@ class Mirror:
         if pending.is_refused or pending.failures >= (1 if item.unsent <= PART_BYTES else 3):
             return True
         if pending.queued_at is None:
-            return bool(item.writes)
+            return bool(item.writes) or self.health.refuses_to_replace
         if not pending.is_direct:
             return True
         # A checkpoint is to carry these bytes. They go in a pack too only where it may be late.

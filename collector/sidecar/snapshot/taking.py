@@ -90,4 +90,7 @@ class Snapshot:
                 await parts.poller.cycle(final=True)
         await parts.store_all()
         # A live node writes on. What came after a log was sent is no part of the snapshot.
-        await parts.mirror.stop(lambda item: not (isinstance(item, LogFile) and item.writes))
+        for item in parts.mirror.pending:
+            if isinstance(item, LogFile) and item.sent is not None and item.writes:
+                item.size = item.sent
+                parts.mirror.drop(item)

@@ -52,7 +52,7 @@ class Document(Item):
             return
         with contextlib.ExitStack() as stack:
             for suffix in ("unsent", "sent"):
-                with contextlib.suppress(OSError, ValueError):
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
                     file = stack.enter_context(open(files.open_regular(self._path(suffix)), "rb"))
                     header = file.readline(_LONGEST_HEADER)
                     self._header = msgspec.json.decode(header, type=_Header)
@@ -69,7 +69,7 @@ class Document(Item):
         return None
 
     def exists(self) -> bool:
-        with contextlib.suppress(Gone), self.open():
+        with contextlib.suppress(Gone, OSError), self.open():
             return True
         return False
 

@@ -18,6 +18,11 @@ from collector.stores.base import Body, BytesBody, Store
 
 # Stands in a path for a session or node that is not known yet. No safe name starts with `_`.
 PENDING = "_pending"
+# Segments are named by whole milliseconds. Copies of one take the microseconds after its name, and
+# copies of those the nanoseconds, so that no two share a name and all sort by arrival.
+NAME_GAP = 10**6
+_COPY_STEPS = ((NAME_GAP, 1000), (1000, 1))
+_LARGEST_COPY = 512 * 2**10
 _STEP = 2**20
 _GZIP = 31
 
@@ -47,7 +52,7 @@ class Keeper(Protocol):
 
 
 class Segment(Item):
-    __slots__ = ("_is_copy", "_keeper", "address", "created_ns", "opened_at", "path", "sealed")
+    __slots__ = ("_keeper", "address", "created_ns", "opened_at", "path", "sealed")
 
     def __init__(self, keeper: Keeper, address: Address, created_ns: int) -> None:
         is_metrics = address.stream == layout.METRICS
@@ -59,7 +64,6 @@ class Segment(Item):
         self.opened_at = clock.now()
         self.path = self._path_for(address)
         self.sealed = False
-        self._is_copy = False  # made of a segment that the store refused
 
     @property
     def key(self) -> str:
@@ -142,8 +146,14 @@ class Segment(Item):
     def copies(self, size_limit: int) -> list["Segment"]:
         """New segments with the lines that its object lacks, or none if they would not help."""
         is_too_large = self.size > size_limit
-        if not is_too_large and (self._is_copy or not self.sealed):
+        step = next((step for gap, step in _COPY_STEPS if self.created_ns % gap == 0), 0)
+        is_copy = self.created_ns % NAME_GAP != 0
+        if not step or not (is_too_large or (self.sealed and not is_copy)):
             return []
+        if is_too_large:
+            size_limit = min(
+                size_limit, _LARGEST_COPY
+            )  # The limit is a guess, and may be too high.
         copies: list[Segment] = []
         try:
             with self.open() as body:
@@ -151,8 +161,8 @@ class Segment(Item):
             if is_too_large and len(groups) == 1 and not self.stored:
                 return []  # It is one long line.
             for number, lines in enumerate(groups, 1):
-                copy = Segment(self._keeper, self.address, self.created_ns + number)
-                copy._is_copy = copy.sealed = True
+                copy = Segment(self._keeper, self.address, self.created_ns + number * step)
+                copy.sealed = True
                 copy.write(lines)
                 copies.append(copy)
         except (OSError, Gone):

@@ -18,12 +18,11 @@ from collector.sidecar.ledger import Ledger
 from collector.sidecar.mirror import Mirror
 from collector.sidecar.spool.recovery import find_segments
 from collector.sidecar.spool.register import Register
-from collector.sidecar.spool.segment import PENDING, Address, Segment
+from collector.sidecar.spool.segment import NAME_GAP, PENDING, Address, Segment
 
 _SEGMENT_BYTES = 8 * 2**20
 # A segment this large at a checkpoint is sealed, so that those bytes are not sent a second time.
 _RESEND_BYTES = 2**20
-_NAME_GAP = 1000
 _METRICS_SECONDS = 3600
 _SHED_METRICS_AT = 0.8
 _CLEANERS = "keep cleaners out of RAY_COLLECTOR_EVENT_DATA_DIR"
@@ -59,8 +58,9 @@ class Spool:
         self._register = Register(self.root, mirror.store.location)
         # The key of each segment that was copied into others, by the last of those.
         self._originals: dict[Segment, tuple[str, list[Segment]]] = {}
-        self._early_ns = itertools.count(time.time_ns(), _NAME_GAP)
-        self._last_ns = time.time_ns() + 10**6
+        start_ns = time.time_ns() // NAME_GAP * NAME_GAP
+        self._early_ns = itertools.count(start_ns, NAME_GAP)
+        self._last_ns = start_ns + 1000 * NAME_GAP  # room for the early ones
         self._is_failing = False
         self._drained = asyncio.Event()
 
@@ -68,6 +68,9 @@ class Spool:
     def unfiled(self) -> list[Segment]:
         """Segments that wait to learn their session or node."""
         return list(self._unfiled)
+
+    def unsent_segments(self) -> list[Segment]:
+        return [each for each in self._segments if each.address.is_known and each.unsent]
 
     def state_path(self, session: str, name: str) -> Path:
         """Where a source may keep its positions. The folder may not exist yet."""
@@ -244,8 +247,8 @@ class Spool:
         return end or start
 
     def _create(self, address: Address, early: bool) -> Segment:
-        # Names must sort by arrival, even if the clock steps back. The gaps are for `refused`.
-        self._last_ns = max(self._last_ns + _NAME_GAP, time.time_ns())
+        # Names must sort by arrival, even if the clock steps back.
+        self._last_ns = (max(self._last_ns, time.time_ns()) // NAME_GAP + 1) * NAME_GAP
         created_ns = next(self._early_ns) if early else self._last_ns
         segment = self._open[address, early] = Segment(self, address, created_ns)
         self._add(segment)

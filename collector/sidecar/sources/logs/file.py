@@ -69,8 +69,6 @@ class LogFile(Item):
         "recheck",
         "scan",
     )
-    # Most logs belong to short-lived workers, and are whole after their second write.
-    has_free_checkpoint = True
 
     def __init__(self, home: Home, position: Position) -> None:
         is_rays_own = _RAYS_OWN.fullmatch(position.name)
@@ -120,6 +118,10 @@ class LogFile(Item):
             return True
         self.previous = None
         return self._home.is_searching_for(self.name)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.path.startswith("old/")
 
     def appends(self, store: Store) -> bool:
         if self.stored is None or self._tag is None or self.size <= self.stored:

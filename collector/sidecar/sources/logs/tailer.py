@@ -99,7 +99,6 @@ class LogTailer:
                 file.content
                 for file in folder.unsent()
                 if not (self._mirror.is_pending(file) or file.path in folder.blocked)
-                and (file.sent is None or file.scan != folder.scan)
             )
             claimed = (claim.content for claim in folder.claims.open.values())
             for group in (lost_sight, claimed, scanner.backlog()):
