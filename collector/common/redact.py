@@ -60,7 +60,8 @@ _Edit = tuple[int, int, bytes]
 
 def redact(data: bytes) -> bytes:
     """The data with each secret hidden. JSON stays JSON. Data that has none is unchanged."""
-    return redact_urls(_redact_variables(data, 0))
+    data = _redact_variables(data, 0)  # Rebinding frees a large input before the next copy.
+    return redact_urls(data)
 
 
 def redact_urls(data: bytes) -> bytes:
