@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import logs
 from benchmarks.process import MIB, RunFailed
 from benchmarks.rig import Figures, Rig
+from collector.common import own_log
 from collector.history.journal import Overlay
 from collector.stores.base import Denied
 from tests.support.rig import CountingStore
@@ -19,6 +20,7 @@ _PACKS = 16 * 20**3
 
 def week(rig: Rig) -> Figures:
     """opening a log of a node that was killed after a week, in a bucket that allows no deletes"""
+    own_log.configure("warning", None)
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         return asyncio.run(_week(Path(folder), rig.capped(_PACKS)))
 
