@@ -79,10 +79,11 @@ class StateFile(Generic[Line]):
     def _append(self, lines: list[bytes]) -> None:
         self._lines += len(lines)
         try:
-            if not self._path.parent.is_dir():
-                self._path.parent.mkdir(parents=True)
+            if not os.path.exists(self._path):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                lines = [self._header, *lines]
             with open(self._path, "ab") as file:
-                file.writelines(lines if file.tell() else [self._header, *lines])
+                file.writelines(lines)
         except OSError:
             self._discard()
 
@@ -94,9 +95,12 @@ class StateFile(Generic[Line]):
 
 def _line(change: Named | str) -> bytes:
     if isinstance(change, str):
-        return msgspec.json.encode(quote(os.fsencode(change))) + b"\n"
-    quoted = msgspec.structs.replace(change, name=quote(os.fsencode(change.name)))
-    return msgspec.json.encode(quoted) + b"\n"
+        return msgspec.json.encode(_quoted(change)) + b"\n"
+    return msgspec.json.encode(msgspec.structs.replace(change, name=_quoted(change.name))) + b"\n"
+
+
+def _quoted(name: str) -> str:
+    return name if name.isascii() and "%" not in name else quote(os.fsencode(name))
 
 
 def _unquoted(name: str) -> str:

@@ -52,7 +52,7 @@ class Keeper(Protocol):
 
 
 class Segment(Item):
-    __slots__ = ("_keeper", "address", "created_ns", "opened_at", "path", "sealed")
+    __slots__ = ("_keeper", "_key", "address", "created_ns", "opened_at", "path", "sealed")
 
     def __init__(self, keeper: Keeper, address: Address, created_ns: int) -> None:
         is_metrics = address.stream == layout.METRICS
@@ -64,13 +64,20 @@ class Segment(Item):
         self.opened_at = clock.now()
         self.path = self._path_for(address)
         self.sealed = False
+        self._key = (address, "")
 
     @property
     def key(self) -> str:
-        keys = layout.SessionKeys(self._keeper.cluster, self.address.session)
-        return keys.segment(
-            self.address.node, self.address.stream, self.created_ns, gzip=self._is_compressed
-        )
+        # Remembered, since it is asked for often and a node can have thousands of segments.
+        address, key = self._key
+        if not key or address is not self.address:
+            address = self.address
+            keys = layout.SessionKeys(self._keeper.cluster, address.session)
+            key = keys.segment(
+                address.node, address.stream, self.created_ns, gzip=self._is_compressed
+            )
+            self._key = (address, key)
+        return key
 
     @property
     def waiting(self) -> int:
@@ -81,7 +88,7 @@ class Segment(Item):
         """Add whole lines, or nothing. Raises `OSError`."""
         flags = os.O_WRONLY
         if not self.size:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
             flags |= os.O_CREAT | os.O_EXCL
         descriptor = os.open(self.path, flags, 0o644)
         try:
@@ -117,8 +124,10 @@ class Segment(Item):
         # A file that cannot be removed is only sent once more, after a restart.
         with contextlib.suppress(OSError):
             self.path.unlink()
-            for folder in self.path.relative_to(self._keeper.root).parents[:-1]:
-                (self._keeper.root / folder).rmdir()
+            folder, root = os.path.dirname(self.path), str(self._keeper.root)
+            while folder != root:
+                os.rmdir(folder)
+                folder = os.path.dirname(folder)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Body]:
@@ -175,8 +184,10 @@ class Segment(Item):
         return self._keeper.compress or self.address.stream == layout.METRICS
 
     def _path_for(self, address: Address) -> Path:
-        folder = self._keeper.root / address.session / address.node / address.stream
-        return folder / f"{self.created_ns}.jsonl"
+        return (
+            self._keeper.root
+            / f"{address.session}/{address.node}/{address.stream}/{self.created_ns}.jsonl"
+        )
 
 
 def _grouped(data: bytes, size_limit: int) -> Iterator[bytes]:
