@@ -27,7 +27,9 @@ def jobs_of_many_sessions(rig: Rig) -> Figures:
     if rig.side != OURS:
         return {}
     count, command = rig.scaled(5000), ["jobs", "--status", "failed", "--json"]
-    with fresh_bucket(rig.s3) as bucket, tempfile.TemporaryDirectory() as cache:
+    # Deleting so many objects one by one takes longer than the row. They go with MinIO's folder.
+    bucket = Bucket(rig.s3)
+    with tempfile.TemporaryDirectory() as cache:
         _upload(rig, bucket, (each for number in range(count) for each in _session(number)))
 
         def run(port: int | None = None) -> Figures:

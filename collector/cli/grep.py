@@ -20,11 +20,15 @@ from collector.history.session import Session
 from collector.stores.base import StoreError
 
 _FOUND, _NOT_FOUND, _FAILED = 0, 1, 2
+_LARGE_BLOCK_BYTES = 31 * 2**20
 
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_intermixed_args(argv)
     logging.basicConfig(format="collector: %(message)s")
+    # glibc returns freed memory to the kernel unless it has seen a larger block freed. Without
+    # this, each piece of a log is read into new pages, and faulting those in slows the search.
+    bytes(_LARGE_BLOCK_BYTES)
     # Other commands fail with status 1, which here would say that nothing matches.
     try:
         return asyncio.run(_grep(options))
