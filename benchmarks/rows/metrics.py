@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 import urllib.request
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from benchmarks.bucket import Bucket
 from benchmarks.events import ROOT
 from benchmarks.process import Process, launch
 from benchmarks.rig import Figures, Rig
-from collector.format import layout, scrape_line
+from collector.format import layout, manifest, scrape_line
 from collector.history.catalog import short_address
 from tests.history.metrics.stored import KEYS, SCRAPE, START, family, line
 from tests.support.processes import free_port
@@ -50,6 +51,8 @@ class _Day:
         self._put(KEYS.answer(_DATASETS), answer)
         while self._scrapes < _SCRAPES:
             self.add_object(self.nodes)
+        for node in self.nodes:
+            self._put(KEYS.manifest(node), _manifest(node, is_head=node == self.nodes[0]))
 
     def add_object(self, nodes: list[str]) -> None:
         created_ns = (START + _INTERVAL_MS * self._scrapes) * 10**6
@@ -72,6 +75,22 @@ class _Day:
 
     def _put(self, key: str, body: bytes) -> None:
         self._client.put_object(Bucket=self._bucket.name, Key=key, Body=body)
+
+
+def _manifest(node: str, *, is_head: bool) -> bytes:
+    start = datetime.fromtimestamp(START / 1000, UTC)
+    end = start + timedelta(days=1)
+    return manifest.encode(
+        manifest.Manifest(
+            session=KEYS.name,
+            node_id=node,
+            role="head" if is_head else "worker",
+            state="complete",
+            started_at=start,
+            heartbeat_at=end,
+            last_data_at=end,
+        )
+    )
 
 
 def _with_data_gauges(dataset: dict[str, Any]) -> bytes:

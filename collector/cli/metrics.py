@@ -41,8 +41,7 @@ def main(argv: list[str]) -> int:
             "--plot needs matplotlib: run `pip install '.[plot]'` in the collector's source folder"
         )
     with ended_by_ctrl_c():
-        for fold in (True, False):
-            database.cursor(fold=fold).execute(_DATABASE_LIMITS)
+        database.cursor().execute(_DATABASE_LIMITS)
         keys, scope, metrics = asyncio.run(_open(options))
         if options.rllib:
             _show_rllib(options, keys, rllib.stored_runs(metrics, scope.start_ms or 0))

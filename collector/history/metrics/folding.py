@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -29,6 +30,9 @@ Result = TypeVar("Result")
 _FORMAT = "metrics-1"  # change it whenever the rows of a part change
 _OBJECTS_PER_PART = 16
 _CONTENTS = ".json"  # beside each part, the list of its objects
+# The index's fold threads and their database would cost 60 MiB more: the allocator keeps the peak
+# of each thread that has unpacked an object.
+_THREAD = ThreadPoolExecutor(1, "metrics")
 
 
 class _Part(NamedTuple):
@@ -118,13 +122,13 @@ class _Index:
         contents = msgspec.json.encode(sorted(held))
         name = hashlib.sha256(contents).hexdigest()[:32]
 
-        def write(connection: database.Connection) -> cache.File:
-            file = writer.finish(connection)
+        def write() -> cache.File:
+            file = writer.finish(database.cursor())
             self._folder.keep(name, file)
             self._folder.write(name + _CONTENTS, contents)
             return file
 
-        self._parts[name] = _Part(frozenset(held), await database.run(write, fold=True))
+        self._parts[name] = _Part(frozenset(held), await _in_thread(write))
 
     def _drop(self, name: str) -> None:
         self._parts.pop(name, None)
@@ -177,4 +181,9 @@ def _full_groups(found: Sequence[Object]) -> tuple[list[Sequence[Object]], Seque
 
 async def _add(writer: PartWriter, rows: Iterator[assembly.Row]) -> None:
     """The rows are made as they are taken, so that work is done in the thread too."""
-    await database.run(lambda _: writer.add(rows), fold=True)
+    await _in_thread(lambda: writer.add(rows))
+
+
+async def _in_thread(work: Callable[[], Result]) -> Result:
+    with database.failures():
+        return await asyncio.wrap_future(_THREAD.submit(work))

@@ -129,7 +129,7 @@ def _plain(value: float) -> float:
 
 
 def _data_totals(metrics: Metrics, datasets: Collection[str]) -> _Totals:
-    scrapes = metrics.scrapes
+    last_scrapes = metrics.last_scrapes()
     totals: _Totals = {}
     newest: dict[tuple[str, str, str | None], int] = {}
     chosen = metrics.series(_DATA_COLUMNS, lambda labels: labels.get("dataset") in datasets)
@@ -146,5 +146,5 @@ def _data_totals(metrics: Metrics, datasets: Collection[str]) -> _Totals:
             total["max"] = max(total["max"], max(curve.values))
             if curve.times[-1] >= newest.get(key, 0):
                 newest[key] = curve.times[-1]
-                total["value"] = curve.last if curve.times[-1] == scrapes[node].last_ms else 0.0
+                total["value"] = curve.last if curve.times[-1] == last_scrapes[node] else 0.0
     return totals

@@ -52,6 +52,7 @@ _BATCH = """
     WHERE {scope} AND family BETWEEN $first_family AND $last_family
         AND [family, node, name, labels] BETWEEN $first AND $last
 """
+_LAST_TIMES = "SELECT node, max(last_ms) FROM {rows} WHERE {scope} GROUP BY ALL"
 _SKIPPED = "SELECT help, sum(samples) FROM {rows} WHERE family = $name GROUP BY ALL ORDER BY ALL"
 
 
@@ -116,6 +117,10 @@ class Metrics:
     def skipped(self) -> dict[str, int]:
         """What could not be read, and how many of each."""
         return dict(self._rows(_SKIPPED, name=SKIPPED))
+
+    def last_scrapes(self) -> dict[str, int]:
+        """Each node's, which may be after the scope's end. This is far cheaper than `scrapes`."""
+        return dict(self._scoped(_LAST_TIMES, names=[SCRAPES]))
 
     def label_keys(self, names: Collection[str]) -> list[str]:
         return [key for (key,) in self._scoped(_LABEL_KEYS, names=list(names))]
