@@ -52,12 +52,12 @@ class Tab:
 
 
 @pytest.fixture(scope="module")
-def _tab(browser):
+def tab(browser):
     return Tab(browser.new_page(viewport={"width": 1400, "height": 900}))
 
 
 @pytest.fixture
-def visit(_tab):
+def visit(tab):
     """A module's tests share one tab, because loading Ray's UI is most of their time."""
-    _tab.trouble.clear()
-    return _tab
+    tab.trouble.clear()
+    return tab

@@ -61,7 +61,7 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["newest", "oldest"])
-def urls(request, store, tmp_path_factory):
+def urls(request, store, tmp_path_factory, tab):
     if request.param == "oldest":
         location, env = store, with_oldest_ray(tmp_path_factory.mktemp("oldest"))
     else:
@@ -75,6 +75,8 @@ def urls(request, store, tmp_path_factory):
         is_oldest = (OLDEST / "ray/dashboard/client/build" / script).exists()
         assert is_oldest == (request.param == "oldest")
         yield f"{server.url}/default/first/latest/", bare
+        # A page that stayed open would report this server's end as an error of the next test.
+        tab.page.goto("about:blank")
     assert "do not fit" not in log.read_text()
 
 
@@ -85,7 +87,7 @@ def upload(root, client, bucket):
     client.create_bucket(Bucket=bucket)
     # Most of a node's files are logs that no test opens.
     unread = re.compile(
-        r"/logs/(python-core|events/event_CORE|export_events|runtime_env|dashboard)"
+        r"/logs/(python-core|events/event_CORE|export_events|runtime_env|dashboard|worker-\w+-(?!1e0))"
     )
     files = [path for path in root.rglob("*") if path.is_file() and not unread.search(str(path))]
     with ThreadPoolExecutor(4) as pool:
@@ -210,4 +212,4 @@ def test_the_metrics_tab_leads_to_our_charts(bare, visit):
     visit(f"{bare}#/overview", ["A replay draws its charts"])
     expect(visit.page.get_by_text("Grafana")).to_have_count(0)
     visit.page.get_by_role("link", name="Metrics", exact=True).click()
-    visit.page.wait_for_url(f"{bare}about#metrics")
+    visit.page.wait_for_url(f"{bare}about#metrics", wait_until="commit")
