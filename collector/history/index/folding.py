@@ -170,11 +170,13 @@ _ATTEMPTS = f"""
     FULL JOIN ({_DEFINITIONS}) USING (task_id, attempt_number)
     FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)"""
 # A merge patch leaves out what is NULL. An event without a type is either bad or in snake_case.
-_OTHERS = f"""
-    SELECT json_merge_patch('{{}}', to_json(struct_pack(
-        {", ".join(f'"{name}"' for name in (*_ENVELOPE, *_OTHER_PAYLOADS))})))
-    FROM events WHERE if(eventType IS NULL, error('no type'),
-        coalesce({", ".join(_OTHER_PAYLOADS)}) IS NOT NULL)"""
+_SORTED_OUT = f"""{", ".join(_TASK_PAYLOADS)},
+    if(taskProfileEvents IS NULL, NULL, nodeId) AS nodeId,
+    CASE WHEN eventType IS NULL THEN error('no type')
+        WHEN coalesce({", ".join(_OTHER_PAYLOADS)}) IS NOT NULL THEN json_merge_patch('{{}}',
+            to_json(struct_pack({", ".join([*_ENVELOPE, *_OTHER_PAYLOADS])})))
+    END AS other_event"""
+_OTHERS = "SELECT other_event FROM events WHERE other_event IS NOT NULL"
 
 COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
 
@@ -187,7 +189,7 @@ class Result(NamedTuple):
 
 
 class _BadLines(Exception):
-    pass
+    """Python refuses an event that DuckDB let pass. Only `cleaned` can tell whose it is."""
 
 
 def fold(connection: Connection, batch: Batch) -> Result:
@@ -202,18 +204,14 @@ def fold(connection: Connection, batch: Batch) -> Result:
 
 def _fold(connection: Connection, batch: Batch, bad_lines: dict[str, int]) -> Result:
     events = database.json_lines(batch.file, _EVENT, batch.longest)
-    connection.execute(f"CREATE TEMP TABLE events AS FROM {events}")
+    connection.execute(f"CREATE TEMP TABLE events AS SELECT {_SORTED_OUT} FROM {events}")
     try:
         texts = connection.execute(_OTHERS).fetchall()
         others, bad = clean("\n".join(text for (text,) in texts).encode())
         if bad and not bad_lines:
             raise _BadLines
-        return Result(
-            _write(connection, _ATTEMPTS),
-            _write(connection, _PROFILES),
-            others,
-            bad_lines,
-        )
+        attempts, profiles = _write(connection, _ATTEMPTS), _write(connection, _PROFILES)
+        return Result(attempts, profiles, others, bad_lines)
     finally:
         connection.execute("DROP TABLE events")
 
