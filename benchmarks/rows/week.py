@@ -3,12 +3,15 @@
 import asyncio
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 from benchmarks import logs
 from benchmarks.process import MIB, RunFailed
 from benchmarks.rig import Figures, Rig
 from collector.common import own_log
 from collector.history.journal import Overlay
+from collector.sidecar.mirror import chain
 from collector.stores.base import Denied
 from tests.support.rig import CountingStore
 from tests.support.rig import Rig as Node
@@ -29,9 +32,17 @@ async def _week(folder: Path, packs: int) -> Figures:
     path = FakeSession(folder / "ray").logs / logs.worker_log(0)
     node = Node(folder)
     node.store.delete_refusal = Denied
-    for _ in range(packs):
-        logs.append(path, 500)
-        await node.step(5)
+    await node.step()
+    assert node.parts.logs
+    # Packs are filed by the hour in their names, so those must follow the virtual clock too.
+    with mock.patch.object(chain, "time", SimpleNamespace(time_ns=lambda: int(node.now * 1e9))):
+        for _ in range(packs):
+            logs.append(path, 500)
+            node.now += 5
+            await node.parts.logs.poll()
+            node.parts.mirror.tick()
+            await node.parts.mirror.idle()
+    await node.step()
     await node.close()
     store, key = CountingStore(node.folder), f"{prefix()}{NODE}/logs/{path.name}"
     overlay = Overlay(store)
@@ -45,7 +56,6 @@ async def _week(folder: Path, packs: int) -> Figures:
         "requests to read all of it": store.requests,
         "MiB written": size / MIB,
         "MiB of versions kept": node.store.versions / MIB,
-        "writes a minute": len(node.store.writes) / (packs * 5 / 60),
     }
 
 
