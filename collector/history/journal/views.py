@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Generic, TypeVar
 from collector.common import clock
 from collector.format import layout
 from collector.format.layout import NodeKeys
-from collector.format.manifest import Manifest
+from collector.format.manifest import HEARTBEAT_SECONDS, Manifest
 from collector.history import fetching
 from collector.history.journal import node
 from collector.history.journal.content import Content, open_content
@@ -21,6 +22,7 @@ from collector.stores.base import NotFound
 
 _RUNNING_SECONDS = 2
 _ENDED_SECONDS = 60
+_SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
 
 Value = TypeVar("Value")
 
@@ -144,4 +146,8 @@ class Views:
     async def _heads(self, keys: NodeKeys, known: _Node) -> list[Head]:
         if known.heads is None:
             known.heads = await node.find_heads(self._packs, keys, known.manifest)
+            # A killed node says `running` for ever, but its heartbeat shows that nothing will come.
+            newest = node.parse_manifest(node.newest_manifest(known.plain, known.heads))
+            if newest and time.time() - newest.heartbeat_at.timestamp() > _SILENT_SECONDS:
+                known.expires = clock.now() + _ENDED_SECONDS
         return known.heads

@@ -154,9 +154,8 @@ class Journal:
             if record.path != layout.MANIFEST:
                 self._items[record.path] = item
                 self._apply([record], layout.pack_time(made.name))
-                self.checkpointed(
-                    item
-                )  # Its checkpoint may have ended while the pack was on its way.
+                # Its checkpoint may have ended while the pack was on its way.
+                self.checkpointed(item)
 
     async def _add(self, made: Pack, builder: Builder, item: Item, room: int) -> None:
         with item.open() as body:

@@ -8,7 +8,7 @@ from collector.sidecar.state_file import Named, StateFile
 
 
 class _Entry(Named, frozen=True):
-    """Its name is the segment's creation time, which stays the same when the file is moved."""
+    """Its name is its stream and creation time, which stay the same when the file is moved."""
 
     session: str
     node: str
@@ -21,7 +21,7 @@ class Register:
 
     def missing(self, found: list[tuple[Address, int]]) -> list[Address]:
         """Where each segment belonged that an earlier run left, and that is not among these."""
-        present = {str(created_ns) for _, created_ns in found}
+        present = {f"{address.stream}/{created_ns}" for address, created_ns in found}
         gone = [entry for entry in self._file.load() if entry.name not in present]
         self._file.write(entry.name for entry in gone)
         return [Address(entry.session, entry.node, entry.stream) for entry in gone]
@@ -30,7 +30,7 @@ class Register:
         self._file.write([_entry(segment)])
 
     def remove(self, segment: Segment) -> None:
-        self._file.write([str(segment.created_ns)])
+        self._file.write([_entry(segment).name])
 
     def compact(self, segments: Collection[Segment]) -> None:
         if self._file.is_bloated(len(segments)):
@@ -39,4 +39,6 @@ class Register:
 
 def _entry(segment: Segment) -> _Entry:
     address = segment.address
-    return _Entry(str(segment.created_ns), address.session, address.node, address.stream)
+    return _Entry(
+        f"{address.stream}/{segment.created_ns}", address.session, address.node, address.stream
+    )

@@ -160,9 +160,8 @@ class Segment(Item):
         if not step or not (is_too_large or (self.sealed and not is_copy)):
             return []
         if is_too_large:
-            size_limit = min(
-                size_limit, _LARGEST_COPY
-            )  # The limit is a guess, and may be too high.
+            # The limit is a guess, and may be too high.
+            size_limit = min(size_limit, _LARGEST_COPY)
         copies: list[Segment] = []
         try:
             with self.open() as body:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import time
 from pathlib import Path
@@ -59,7 +58,7 @@ class Spool:
         # The key of each segment that was copied into others, by the last of those.
         self._originals: dict[Segment, tuple[str, list[Segment]]] = {}
         start_ns = time.time_ns() // NAME_GAP * NAME_GAP
-        self._early_ns = itertools.count(start_ns, NAME_GAP)
+        self._early_ns = iter(range(start_ns, start_ns + 1000 * NAME_GAP, NAME_GAP))
         self._last_ns = start_ns + 1000 * NAME_GAP  # room for the early ones
         self._is_failing = False
         self._drained = asyncio.Event()
@@ -249,7 +248,7 @@ class Spool:
     def _create(self, address: Address, early: bool) -> Segment:
         # Names must sort by arrival, even if the clock steps back.
         self._last_ns = (max(self._last_ns, time.time_ns()) // NAME_GAP + 1) * NAME_GAP
-        created_ns = next(self._early_ns) if early else self._last_ns
+        created_ns = next(self._early_ns, self._last_ns) if early else self._last_ns
         segment = self._open[address, early] = Segment(self, address, created_ns)
         self._add(segment)
         return segment
