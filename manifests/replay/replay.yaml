@@ -52,9 +52,10 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
-          # An open session is held in memory, so large ones need more than a sidecar does.
+          # Tasks stay on disk. DuckDB may take 576 MB to fold and query them, and the open
+          # sessions' actors, workers and nodes come on top.
           resources:
-            requests: {cpu: 200m, memory: 256Mi}
+            requests: {cpu: 200m, memory: 512Mi}
             limits: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
