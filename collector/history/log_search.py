@@ -72,7 +72,8 @@ class Search:
 
         def parts() -> Iterator[tuple[LogFile, Extent]]:
             for file in files:
-                for part in log_text.in_pieces(Extent(file.entry.key, 0, file.entry.size)):
+                whole = Extent(file.entry.key, 0, file.entry.size)
+                for part in log_text.in_pieces(whole, large=True):
                     if file.path not in done:
                         yield file, part
 

@@ -42,10 +42,11 @@ async def content(store: Store, extents: list[Extent]) -> AsyncIterator[bytes]:
             yield await fetching.read(store, *part)
 
 
-def in_pieces(extent: Extent) -> Iterator[Extent]:
-    """The ranges in which to read it."""
-    for start in range(extent.start, extent.end, _PIECE_BYTES):
-        yield Extent(extent.key, start, min(extent.end, start + _PIECE_BYTES))
+def in_pieces(extent: Extent, *, large: bool = False) -> Iterator[Extent]:
+    """The ranges in which to read it. Large ones take more memory, and half the requests."""
+    size = 2 * _PIECE_BYTES if large else _PIECE_BYTES
+    for start in range(extent.start, extent.end, size):
+        yield Extent(extent.key, start, min(extent.end, start + size))
 
 
 class LineJoiner:

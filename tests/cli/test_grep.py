@@ -139,7 +139,7 @@ def test_errors_have_status_2(stored, run, tmp_path, monkeypatch):
     flags=st.sets(st.sampled_from("iF")),
     before=st.integers(0, 2),
     after=st.integers(0, 2),
-    piece=st.integers(1, 9),
+    piece=st.integers(1, 5),
 )
 async def test_it_finds_what_grep_finds(content, pattern, flags, before, after, piece):
     with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch:
@@ -158,7 +158,7 @@ async def test_it_finds_what_grep_finds(content, pattern, flags, before, after, 
 
 
 async def test_a_line_too_long_to_hold_is_searched_in_parts(stored, monkeypatch):
-    monkeypatch.setattr(log_text, "_PIECE_BYTES", 50_000)
+    monkeypatch.setattr(log_text, "_PIECE_BYTES", 25_000)
     monkeypatch.setattr(log_text, "_LONGEST_LINE", 50_000)
     stored.log("a.log", b"." * 49_998 + b"boom" + b"." * 200_000 + b"boom\nboom")
     found = await log_search.find_text(Session(LocalStore(stored.root), stored.keys), "boom")
