@@ -108,7 +108,9 @@ class Trace:
             return None
         address = self._addresses.get(attempt.node_id or "", "")
         name, worker = TASK_SPAN + attempt.name, attempt.worker_id or ""
-        span = Span(max(start, end), start, name, "", "worker", worker, address, attempt.node_id)
+        span = Span(
+            max(start, end), start, name, "", "worker", worker, address, attempt.node_id or ""
+        )
         row = self._row(span, attempt)
         row["args"] |= {
             "added_by": "collector",

@@ -66,7 +66,7 @@ def snake_keys(value: Any) -> Any:
 
 def json_object(text: str | bytes | None) -> Json:
     """The object in a JSON text that we did not write. Anything else counts as an empty one."""
-    if not text:
+    if not text or text == "{}":
         return {}
     try:
         value = msgspec.json.decode(text)

@@ -1,6 +1,7 @@
 """One attempt at a task: a row of the table `attempts`."""
 
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
@@ -24,6 +25,9 @@ STATES = (
 )
 TIME_COLUMNS = {state: f"{state.lower()}_ns" for state in STATES}
 TASK_SPAN = "task::"  # followed by the task's name, this names the span of its whole run
+
+_times = attrgetter(*TIME_COLUMNS.values())
+_log_fields = attrgetter(*LogInfo.__struct_fields__)
 
 
 class Attempt(msgspec.Struct, gc=False):
@@ -93,7 +97,7 @@ class Attempt(msgspec.Struct, gc=False):
     @property
     def times(self) -> dict[str, int]:
         """When it reached each state that Ray reported, in the order of the states."""
-        times = ((state, getattr(self, column)) for state, column in TIME_COLUMNS.items())
+        times = zip(STATES, _times(self), strict=True)
         return {state: ns for state, ns in times if ns is not None}
 
     @property
@@ -103,7 +107,7 @@ class Attempt(msgspec.Struct, gc=False):
     @property
     def log_fields(self) -> dict[str, Any]:
         """What is known of where its output is in its worker's logs."""
-        fields = ((name, getattr(self, name)) for name in LogInfo.__struct_fields__)
+        fields = zip(LogInfo.__struct_fields__, _log_fields(self), strict=True)
         return {name: value for name, value in fields if value is not None}
 
     @property
@@ -123,7 +127,7 @@ class End(msgspec.Struct):
     message: str | None = None
 
 
-class Span(NamedTuple):
+class Span(msgspec.Struct, gc=False, order=True):
     end: int
     start: int
     name: str
@@ -132,4 +136,4 @@ class Span(NamedTuple):
     component_type: str
     component_id: str
     ip: str
-    node_id: str | None
+    node_id: str

@@ -4,6 +4,9 @@ from collector.history.index import cache, database, folding
 from collector.history.index.attempt import STATES, TIME_COLUMNS
 from collector.history.index.database import Connection
 
+# A page of tasks reads whole row groups, so larger ones cost it memory and time.
+_GROUP_ROWS = 6144
+
 # What follows from the folded columns. A task id is 8 bytes of its own, 12 of its actor's and 4 of
 # its job's, so an attempt whose definition was lost still has a type, an actor and a job.
 _DERIVED = f"""
@@ -47,8 +50,8 @@ def merge_attempts(connection: Connection, sources: list[str]) -> cache.File:
     grouped = f"SELECT task_id, attempt_number, {maxima} FROM ({rows}) GROUP BY ALL"
     derived = f"SELECT *, {_DERIVED} FROM ({grouped})"
     select = f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
-    return database.write_parquet(connection, f"{select} ORDER BY task_id")
+    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=_GROUP_ROWS)
 
 
 def merge_profiles(connection: Connection, source: str) -> cache.File:
-    return database.write_parquet(connection, f"FROM {source} ORDER BY task_id")
+    return database.write_parquet(connection, f"FROM {source} ORDER BY task_id", group=_GROUP_ROWS)

@@ -60,7 +60,8 @@ async def merge(old: Parts | None, new: list[Part], report: Report) -> Parts:
 async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
     """Merges one range of task ids at a time, so that memory does not grow with the session."""
     size = sum(part.size for part in parts)
-    count = math.ceil(size / SLICE_BYTES)
+    # A small session is cut finer than it must be, so that it also needs less memory.
+    count = max(math.ceil(size / SLICE_BYTES), min(4 * size // SLICE_BYTES, 4))
     borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
     ranges = list(itertools.pairwise(["", *borders, _AFTER_EVERY_ID]))
 

@@ -151,7 +151,7 @@ class Tasks:
                 for key, span in batch:
                     if len(spans := found[key]) < MAX_SPANS:
                         spans.append(span)
-        return {key: sorted(spans, key=lambda span: span[:6]) for key, spans in found.items()}
+        return {key: sorted(spans) for key, spans in found.items()}
 
     async def all_spans(
         self, attempts: Sequence[Attempt]
@@ -176,7 +176,7 @@ class Tasks:
                 for span in _unpacked(packed) if key in wanted else ():
                     if (digest := hash((span, kind, process))) not in seen:
                         seen.add(digest)
-                        batch.append((key, Span(*span, kind, process, ip, node)))
+                        batch.append((key, Span(*span, kind, process, ip, node or "")))
             yield batch
 
     def _within(self, first: str, last: str) -> "Tasks":

@@ -16,7 +16,7 @@ from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry
 
 # Batches grow with the session: small ones keep memory low, and large ones make fewer parts.
-BATCH_BYTES = 32 * 2**20
+BATCH_BYTES = 20 * 2**20
 _MAX_BATCH_BYTES = 80 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
 MAX_PARTS = 96

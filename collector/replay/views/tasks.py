@@ -1,5 +1,7 @@
 """Task attempts as the state API lists them."""
 
+import functools
+import operator
 import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
@@ -25,6 +27,7 @@ _BRIEF = [
     "worker_pid",
     "error_type",
 ]
+_brief_cells = operator.attrgetter(*_BRIEF)
 _FILTERS = (*_BRIEF, "language", "placement_group_id", "is_debugger_paused")
 _NUMBERS = ("attempt_number", "worker_pid")
 # The clients of KubeRay's server have names of their own for these.
@@ -79,7 +82,7 @@ def milliseconds(ns: int | None) -> float | None:
 
 
 def _brief(attempt: Attempt) -> Json:
-    row = {column: getattr(attempt, column) for column in _BRIEF}
+    row = dict(zip(_BRIEF, _brief_cells(attempt), strict=True))
     row["parent_task_id"] = attempt.parent_task_id or ""
     return row
 
@@ -111,6 +114,7 @@ def _details(attempt: Attempt, spans: list[Span], stopped_ns: int | None) -> Jso
     return row
 
 
+@functools.lru_cache(16)
 def _runtime_env(serialized: str) -> Json:
     config = dig(json_object(serialized), "config") if '"config"' in serialized else None
     return {
