@@ -56,13 +56,13 @@ class _Commands:
 
     def __init__(self, options: argparse.Namespace, target: Target) -> None:
         self._store = ["--store", options.store] if options.store else []
-        self._session = options.session
-        # A job's id alone is enough if it led to this job, and to no other.
-        self._names_job = bool(target.job and not options.job)
-        if self._names_job or options.session.strip().lower() == "latest":
-            self._names_job &= not target.note
-            self._session = target.address
         self._typed = options.session
+        by_job = bool(target.job and not options.job)
+        # A job's id alone is enough if it led to this job, and to no other.
+        self._names_job = by_job and not target.note
+        # `latest` will mean another session tomorrow.
+        is_latest = options.session.strip().lower() == "latest"
+        self._session = target.address if by_job or is_latest else options.session
 
     def why(self, job: str) -> str:
         return self._command("why", job)

@@ -29,6 +29,8 @@ async def diagnose(session: Session, job: str | None = None) -> list[Finding]:
 async def _diagnose(session: Session, name: str | None) -> list[Finding]:
     found = await session.part("survey", lambda: _survey(session))
     chosen = found.jobs if name is None else [_named(found.jobs, name)]
+    # A batch costs queries only if it has a job that did not succeed, so keep those together.
+    chosen = sorted(chosen, key=lambda job: job.outcome == "succeeded")
     of_jobs: list[list[Finding]] = []
     for start in range(0, len(chosen), _JOBS_AT_ONCE):
         batch = chosen[start : start + _JOBS_AT_ONCE]

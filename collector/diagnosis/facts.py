@@ -50,6 +50,7 @@ class Slow(NamedTuple):
 class Activity(NamedTuple):
     progress: int = 0  # when a task of the job last started or finished
     submitted: int = 0  # when the job last submitted one
+    open_until: int = 0  # when its last one ended, or a far later time if one never did
 
 
 class Hold(NamedTuple):

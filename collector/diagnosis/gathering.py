@@ -38,7 +38,9 @@ async def complete_jobs(session: Session, tasks: Tasks, surveyed: list[Job]) -> 
     # A second before the end, because the end itself fails whatever is still open.
     open_ended = (j for j in jobs if j.outcome != "succeeded" and (j.gave_up or not j.raised))
     times = {job.record.job_id: job.end - SECOND for job in open_ended if job.record.job_id}
-    waiting, running = await queries.waiting(tasks, times), await queries.running(tasks, times)
+    has_open = {job.record.job_id for job in jobs if job.activity.open_until >= job.end - SECOND}
+    waiting = await queries.waiting(tasks, {key: times[key] for key in times.keys() & has_open})
+    running = await queries.running(tasks, times)
     for job in jobs:
         key = job.record.job_id or ""
         job.raiser = next((each.attempt for each in raisers.get(key, ())), None)
@@ -93,7 +95,8 @@ async def _read_driver(session: Session, job: Job) -> None:
                 job.log, job.raised = None, raised
     shutdown = job.cluster.shutdown
     is_symptom = job.raised is None or job.raised.is_rays
-    if job.outcome == "failed" and shutdown and job.end >= shutdown and is_symptom:
+    is_late = shutdown is not None and job.record.end_time and job.end >= shutdown
+    if job.outcome == "failed" and is_late and is_symptom:
         job.outcome, job.raised = "cut_off", None
 
 

@@ -11,9 +11,10 @@ from collector.history.index.schema import Resources
 from collector.history.index.tasks import Tasks
 from collector.history.values import json_object
 
-STRAGGLER_PEERS = 8
-STRAGGLER_FACTOR = 5
-STRAGGLER_NS = 5 * SECOND
+_FEW = 10  # Looking up this many attempts one by one is quicker than one pass over all.
+_STRAGGLER_PEERS = 8
+_STRAGGLER_FACTOR = 5
+_STRAGGLER_NS = 5 * SECOND
 
 # The actors of Ray's libraries poll and wait for as long as a job lives, whether it moves or not.
 _LIBRARY_CALLS = (
@@ -27,16 +28,20 @@ _WORKER_GONE = """error_type IN ('WORKER_DIED', 'OUT_OF_MEMORY', 'NODE_DIED', 'L
     'ACTOR_DIED', 'ACTOR_UNAVAILABLE')"""
 _RETRIED = """(task_id, attempt_number + 1) IN
     (SELECT (task_id, attempt_number) FROM attempts WHERE attempt_number > 0)"""
+_NEVER = 2**62
 _KEY = "(task_id, attempt_number)"
 
-_ACTIVITY = f"""
-    SELECT job_id, coalesce(max(greatest(running_ns, finished_ns, execute_end_ns)), 0),
-        coalesce(max(pending_args_avail_ns), 0)
-    FROM attempts WHERE {_IS_USERS} GROUP BY job_id"""
-_TASK_TIME = """
-    SELECT required_resources, sum(greatest(0, coalesce(ended_ns, $end) - running_ns))
-    FROM attempts WHERE type IN ('NORMAL_TASK', 'ACTOR_TASK') AND running_ns IS NOT NULL
-    GROUP BY ALL"""
+# Every query reads all attempts. This one also tells which of the others would find nothing.
+_TOTALS = f"""
+    SELECT job_id, required_resources,
+        coalesce(max(greatest(running_ns, finished_ns, execute_end_ns)) FILTER (is_users), 0),
+        coalesce(max(pending_args_avail_ns) FILTER (is_users), 0),
+        coalesce(sum(greatest(0, coalesce(ended_ns, $end) - running_ns))
+            FILTER (running_ns IS NOT NULL AND type IN ('NORMAL_TASK', 'ACTOR_TASK')), 0),
+        coalesce(max(coalesce(ended_ns, {_NEVER})) FILTER (is_users), 0),
+        bool_or(state = 'FAILED'), bool_or({_WORKER_GONE}),
+        bool_or(is_users AND execute_end_ns - execute_start_ns >= {_STRAGGLER_NS})
+    FROM (SELECT *, {_IS_USERS} AS is_users FROM attempts) GROUP BY ALL"""
 # Tasks whose names differ only in digits count as equal. Ray cuts a long message at its start,
 # so a task that only passed an exception on is told by its traceback or by its failed child.
 _FAILURES = rf"""
@@ -63,23 +68,24 @@ _DEATHS = f"""
     QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ended_ns) DESC) <= 1000"""
 # A task that submits others may spend its time waiting for them. So may the method of a lone
 # actor, such as a queue or a barrier.
+_RUNS = f"""
+    SELECT job_id, name, task_id, attempt_number, actor_id, execute_end_ns - execute_start_ns AS ns
+    FROM attempts WHERE state = 'FINISHED' AND execute_end_ns IS NOT NULL
+        AND type != 'ACTOR_CREATION_TASK' AND {_IS_USERS}"""
+_UNEVEN = f"""
+    SELECT job_id, name FROM ({_RUNS}) GROUP BY job_id, name
+    HAVING count(*) >= {_STRAGGLER_PEERS} AND max(ns) >= greatest({_STRAGGLER_NS}, 2 * avg(ns))
+        AND (count(actor_id) = 0 OR min(actor_id) != max(actor_id))
+    QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ns) DESC) <= 20"""
 _SLOW = f"""
-    WITH runs AS NOT MATERIALIZED (
-        SELECT job_id, name, task_id, attempt_number, actor_id,
-            execute_end_ns - execute_start_ns AS ns
-        FROM attempts WHERE state = 'FINISHED' AND execute_end_ns IS NOT NULL
-            AND type != 'ACTOR_CREATION_TASK' AND {_IS_USERS}),
-    uneven AS MATERIALIZED (
-        SELECT job_id, name FROM runs GROUP BY ALL
-        HAVING count(*) >= {STRAGGLER_PEERS} AND max(ns) >= greatest({STRAGGLER_NS}, 2 * avg(ns))
-            AND (count(actor_id) = 0 OR min(actor_id) != max(actor_id))),
-    usual AS MATERIALIZED (
+    WITH runs AS MATERIALIZED (FROM ({_RUNS})
+        SEMI JOIN (SELECT unnest($jobs) AS job_id, unnest($names) AS name) USING (job_id, name)),
+    usual AS (
         SELECT job_id, name, count(*) AS peers, approx_quantile(ns, 0.5) AS median
-        FROM runs SEMI JOIN uneven USING (job_id, name) GROUP BY ALL)
+        FROM runs GROUP BY ALL)
     SELECT arg_max({_KEY}, ns), peers, median, count(*) FROM runs JOIN usual USING (job_id, name)
-    WHERE ns >= greatest({STRAGGLER_FACTOR} * median, median + {STRAGGLER_NS})
-        AND task_id NOT IN (
-            SELECT DISTINCT parent_task_id FROM attempts WHERE parent_task_id IS NOT NULL)
+    WHERE ns >= greatest({_STRAGGLER_FACTOR} * median, median + {_STRAGGLER_NS})
+        AND NOT EXISTS (FROM attempts child WHERE child.parent_task_id = runs.task_id)
     GROUP BY job_id, name, peers, median
     QUALIFY row_number() OVER (PARTITION BY job_id ORDER BY max(ns) DESC) <= 5"""
 
@@ -91,7 +97,7 @@ _WAITING = f"""
         AND coalesce(submitted_to_worker_ns, running_ns, ended_ns, ns) >= ns
     GROUP BY job, required_resources, label_selector
     QUALIFY row_number() OVER (PARTITION BY job ORDER BY min(pending_node_assignment_ns)) <= 20"""
-_IS_OPEN = f"coalesce(worker_end_ns, ended_ns, {2**62}) >= ns"
+_IS_OPEN = f"coalesce(worker_end_ns, ended_ns, {_NEVER}) >= ns"
 _RUNNING = f"""
     WITH parents AS (
         SELECT DISTINCT job AS parents_job, parent_task_id AS parent
@@ -129,14 +135,22 @@ class Overview:
 
 
 async def overview(tasks: Tasks, end: int) -> Overview:
-    failed, died, slow = [await tasks.query(sql) for sql in (_FAILURES, _DEATHS, _SLOW)]
+    activity, task_time = defaultdict[str, Activity](Activity), []
+    rows = await tasks.query(_TOTALS, {"end": end})
+    for job, request, progress, submitted, ns, last_end, *_ in rows:
+        activity[job] = Activity(*map(max, activity[job], (progress, submitted, last_end)))
+        task_time.append((None if request is None else json_object(request), ns))
+    has_failed, has_died, has_long_runs = (any(row[n] for row in rows) for n in (-3, -2, -1))
+    failed = await tasks.query(_FAILURES) if has_failed else []
+    died = await tasks.query(_DEATHS) if has_died else []
+    slow = []
+    if has_long_runs and (uneven := await tasks.query(_UNEVEN)):
+        jobs, names = map(list, zip(*uneven, strict=True))
+        slow = await tasks.query(_SLOW, {"jobs": jobs, "names": names})
     found = await _attempts(tasks, (row[0] for row in (*failed, *died, *slow)))
     result = Overview(
-        activity={job: Activity(*times) for job, *times in await tasks.query(_ACTIVITY)},
-        task_time=[
-            (None if request is None else json_object(request), ns)
-            for request, ns in await tasks.query(_TASK_TIME, {"end": end})
-        ],
+        activity=activity,
+        task_time=task_time,
         failures=defaultdict(list),
         deaths=[Died(found[key], *retries) for key, retries in died],
         slow=defaultdict(list),
@@ -182,10 +196,13 @@ async def _by_job(
 
 
 async def _attempts(tasks: Tasks, keys: Iterable[Key]) -> dict[Key, Attempt]:
-    if not (wanted := {f"{task}:{number}" for task, number in keys}):
-        return {}
-    where = "task_id || ':' || attempt_number IN (SELECT unnest(string_split($keys, ',')))"
-    found = await tasks.select(where, {"keys": ",".join(wanted)}, limit=len(wanted))
+    wanted = set(keys)
+    if len(wanted) <= _FEW:
+        found = [attempt for key in wanted if (attempt := await tasks.find(*key))]
+    else:
+        where = "task_id || ':' || attempt_number IN (SELECT unnest(string_split($keys, ',')))"
+        text = ",".join(f"{task}:{number}" for task, number in wanted)
+        found = await tasks.select(where, {"keys": text}, limit=len(wanted))
     for attempt in found:
         # Only its owner reports a task's name, and the owner may have died first.
         attempt.name = attempt.name or f"task {attempt.task_id[:8]}"

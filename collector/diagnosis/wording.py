@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from collector.common.text import byte_size
 from collector.diagnosis.deaths import owner_of
-from collector.diagnosis.facts import SECOND, Death, Job
+from collector.diagnosis.facts import SECOND, Death, Job, KubernetesEvent
 from collector.diagnosis.finding import Evidence, Excerpt
 from collector.diagnosis.output import shortened
 from collector.history import listing
@@ -115,6 +115,11 @@ def of_death(text: str, death: Death, log: Excerpt | None = None) -> Evidence:
         life=death.life or None,
         log=log,
     )
+
+
+def of_kubernetes(event: KubernetesEvent, node: str | None = None) -> Evidence:
+    text = f"Kubernetes said of {event.object_name}: {event.reason}: {clause(event.message)}."
+    return Evidence(text=text, time=to_datetime(event.ns), node=node)
 
 
 def last_words(death: Death) -> list[Evidence]:

@@ -50,7 +50,7 @@ def _fatal(job: Job, raised: Raised, count: int) -> Finding:
     attempt, evidence = job.raiser, []
     place = f" at {raised.place}" if raised.place and not raised.is_rays else ""
     if attempt:
-        text = f"It was raised{place}, on {job.cluster.label(attempt.node_id)}."
+        text = f"It was raised on {job.cluster.label(attempt.node_id)}{place}."
         evidence.append(wording.of_attempt(text, attempt, attempt.ended_ns))
     elif place:
         evidence.append(Evidence(text=f"It was raised{place}."))
@@ -80,7 +80,7 @@ def _survived(job: Job, attempt: Attempt, raised: Raised, count: int) -> Finding
         gap = span(max(0, job.end - (attempt.ended_ns or 0)) or SECOND / 10)
         effects = (f"The driver exited {gap} later. It was not submitted, so Ray kept no result.",)
     place = f" at {raised.place}" if raised.place else ""
-    text = f"It was raised{place}, on {job.cluster.label(attempt.node_id)}."
+    text = f"It was raised on {job.cluster.label(attempt.node_id)}{place}."
     return job.finding(
         "exception",
         f"{attempt.name} raised {clause(raised.headline)}.",

@@ -138,9 +138,7 @@ def _evidence(cluster: Cluster, group: list[Departure]) -> Iterator[Evidence]:
             for each in cluster.kubernetes_events
             if each.object_name in pod and abs(each.ns - gone.ns) < _EVENTS_NS
         ]
-        for ns, name, reason, message in events[-MOST_EXAMPLES:]:
-            text = f"Kubernetes said of {name}: {reason}: {clause(message)}."
-            yield Evidence(text=text, time=to_datetime(ns), node=node.id)
+        yield from (wording.of_kubernetes(each, node.id) for each in events[-MOST_EXAMPLES:])
 
 
 def _preemption(cluster: Cluster, gone: Departure) -> str | None:

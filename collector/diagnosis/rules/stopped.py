@@ -6,7 +6,7 @@ from collector.common.text import counted
 from collector.diagnosis import wording
 from collector.diagnosis.facts import SECOND, Job
 from collector.diagnosis.finding import Evidence, Finding
-from collector.diagnosis.wording import MOST_EXAMPLES, clause, span
+from collector.diagnosis.wording import MOST_EXAMPLES, span
 from collector.history.values import to_datetime
 
 _EVENTS_NS = 60 * SECOND
@@ -29,9 +29,7 @@ def find(job: Job) -> Iterator[Finding]:
             else "The head pod or its machine was killed, or else only its collector was."
         )
         near = [each for each in cluster.kubernetes_events if each.ns > job.end - _EVENTS_NS]
-        for ns, name, reason, message in near[:MOST_EXAMPLES]:
-            text = f"Kubernetes said of {name}: {reason}: {clause(message)}."
-            evidence.append(Evidence(text=text, time=to_datetime(ns)))
+        evidence += map(wording.of_kubernetes, near[:MOST_EXAMPLES])
     yield job.finding(
         "stopped", summary, job.end, fatal=True, evidence=tuple(evidence), advice=advice
     )
