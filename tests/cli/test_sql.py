@@ -273,8 +273,8 @@ def test_ray_data_reads_the_written_tables_with_the_same_counts(run, ask, store,
     (root / "read.py").write_text(example + READ_ALL.format(names=list(TABLES)))
     with ray_node(root) as node:
         printed = node.run(root / "read.py").splitlines()
-    for state, count in ask("SELECT state, count(*) FROM tasks GROUP BY ALL"):
-        assert f"{state} {count}" in printed
+    [(failed, total)] = ask("SELECT count(*) FILTER (state = 'FAILED'), count(*) FROM tasks")
+    assert f"{failed} of {total} attempts failed" in printed
     for name, columns in TABLES.items():
         [(count,)] = ask(f"SELECT count(*) FROM {name}")
         assert f"rows {name} {json.dumps([count, sorted(columns)])}" in printed
