@@ -22,7 +22,7 @@ from collector.sidecar.spool import Documents, SpoolUnavailable
 
 _NEWS_SECONDS = 10  # A loss, or a new type of event, is not kept waiting for the heartbeat.
 _STILL_SECONDS = 2
-# A lifecycle rule deletes by age, and a session without its marker is not listed.
+# A lifecycle rule deletes by age, and KubeRay's server lists no session without a marker.
 _MARKER_SECONDS = 24 * 3600
 # A new run tries these again. If their data is gone by then, its source names that loss.
 _RECOVERABLE = ("unsent", "log_unreadable", "export_unread", "pass_failed")
