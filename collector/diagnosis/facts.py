@@ -16,7 +16,6 @@ from collector.history.summary import Summary
 from collector.history.values import Json, to_datetime
 
 SECOND = 10**9
-SUPERVISOR = "_ray_internal_job_actor_"  # and the submission id: the actor that runs a driver
 
 # "unrecorded" means that the job is over, or that its collection is, and that no result is stored.
 Outcome = Literal["succeeded", "failed", "stopped", "cut_off", "unrecorded", "running"]

@@ -8,7 +8,6 @@ import msgspec
 from collector.diagnosis import deaths, queries, resources
 from collector.diagnosis.facts import (
     SECOND,
-    SUPERVISOR,
     Activity,
     Cluster,
     Death,
@@ -18,6 +17,7 @@ from collector.diagnosis.facts import (
     Outcome,
 )
 from collector.history import actors, job_scan, jobs, log_records, nodes
+from collector.history.actors import SUPERVISOR
 from collector.history.index.history import History
 from collector.history.index.tasks import Tasks
 from collector.history.nodes import Node

@@ -13,6 +13,8 @@ from collector.history.index.schema import ActorDefinition, ActorTransition
 from collector.history.tables import row_table
 from collector.history.values import Json, dig, hex_id, snake_keys
 
+SUPERVISOR = "_ray_internal_job_actor_"  # and the submission id: the actor that runs a driver
+
 ACTORS = row_table(
     "actor_id class_name state job_id name node_id pid ray_namespace",
     more_filters="placement_group_id repr_name",

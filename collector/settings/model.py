@@ -217,7 +217,7 @@ class Settings(StoreSettings):
     shutdown_timeout: Interval = _setting(
         25.0, "RAY_COLLECTOR_SHUTDOWN_TIMEOUT", "the longest time from SIGTERM to exit"
     )
-    redact: Bool = _setting(True, "RAY_COLLECTOR_REDACT", "hide the values of env_vars")
+    redact: Bool = _setting(True, "RAY_COLLECTOR_REDACT", "hide env_vars, and credentials in URLs")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = _setting(
         "info", "RAY_COLLECTOR_LOG_LEVEL", "debug, info, warning or error"
     )

@@ -16,7 +16,7 @@ import msgspec
 
 from collector.format import layout
 from collector.history import actors, log_owners, log_text
-from collector.history.actors import Actor
+from collector.history.actors import SUPERVISOR, Actor
 from collector.history.export.archive import Part
 from collector.history.listing import JobRow
 from collector.history.session import Session
@@ -35,7 +35,6 @@ _NODE_LOG = re.compile(
     r"(raylet|gcs_server|monitor)\.[^/]+|events/event_(GCS|RAYLET|AUTOSCALER)\.log"
 )
 _JOB_LISTS = ("events/event_JOBS.log", "export_events/event_EXPORT_SUBMISSION_JOB.log")
-_SUPERVISOR = "_ray_internal_job_actor_"
 _SEGMENT_START = re.compile(r"-(\d+)\.jsonl")
 
 
@@ -46,7 +45,7 @@ async def parts(session: Session, job: JobRow, entries: Iterable[Entry]) -> list
     supervisors = [
         actor
         for actor in actors.list_actors(await session.history())
-        if job.submission_id and actor.definition.name == _SUPERVISOR + job.submission_id
+        if job.submission_id and actor.definition.name == SUPERVISOR + job.submission_id
     ]
     return list(_Choice(session.keys, job, logs, supervisors).parts(entries))
 
