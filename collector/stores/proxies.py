@@ -8,8 +8,9 @@ import urllib.request
 from yarl import URL
 
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-# Where the libraries look for credentials unless a variable names another address.
-_USUAL_HOSTS = ("169.254.169.254", "100.100.100.200")
+# Where the libraries look for credentials unless a variable names another address. A key file
+# can name one too, which may be a helper on loopback.
+_USUAL_HOSTS = ("169.254.169.254", "100.100.100.200", "127.0.0.1", "localhost")
 _CREDENTIAL_VARIABLE = re.compile(r"(AWS|AZURE|GCE|IDENTITY|MSI)_\w*(URI|URL\w*|HOST|IP|ENDPOINT)")
 
 

@@ -225,6 +225,8 @@ def test_mistakes_get_a_clear_error(run, store, arguments, status, message):
 @pytest.mark.parametrize("status", [-signal.SIGINT, 141])
 def test_an_endless_result_streams_until_a_signal_or_its_readers_end(status):
     command = [*COLLECTOR, "sql", "FROM range(1000000000000)"]
+    # A shell starts its background jobs, and so perhaps these tests, with SIGINT ignored.
+    command = ["env", "--default-signal=INT", *command]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline().split() == [b"range"]
         if status == -signal.SIGINT:

@@ -131,7 +131,7 @@ async def test_other_endings(recording):
 
 async def test_a_job_that_is_still_running_has_no_cause(recording):
     def revive(manifest):
-        manifest.update(state="running", raylet="alive", heartbeat_at=NOW)
+        manifest.update(state="running", raylet="alive", heartbeat_at=datetime.now(UTC).isoformat())
 
     recording.edit(recording.head / "manifest.json", revive)
     recording.drop_events('"COLLECTOR"')

@@ -84,7 +84,7 @@ def test_the_cluster_lost_two_nodes_and_the_scale_down_is_not_one(findings):
     killed, preempted, idle, missing = of_job(findings, None)
     assert killed.summary == "Node 127.0.0.2 (3943e194) stopped answering."
     assert f"{killed.time:%T}" == "13:20:38" and killed.evidence[0].node in killed.evidence[0].text
-    assert "With it died backfill, actor Shard and a job's driver." in killed.effects
+    assert "With it died a job's driver, actor Shard and backfill." in killed.effects
     assert "the spot instance was reclaimed" in texts(preempted)
     assert idle.kind == "idle" and "GPU hours: 1.17 provisioned, 0.00 reserved" in texts(idle)
     assert missing.kind == "data_missing" and "3943e194" in missing.summary

@@ -6,6 +6,7 @@ import urllib.request
 from pathlib import Path
 
 from tests.support.daemon import collector
+from tests.support.events import read_through_journal
 from tests.support.processes import free_port, wait_until
 from tests.support.ray_cluster import push_env, ray_node, ray_root
 
@@ -68,7 +69,8 @@ def run_workload(head):
 
 
 def has_stored(folder, text):
-    return any(text in path.read_bytes() for path in folder.glob("store/**/node_events/*.jsonl"))
+    contents = read_through_journal(folder / "store")
+    return any(text in data for key, data in contents.items() if "/node_events/" in key)
 
 
 def shut_down(*nodes):

@@ -156,4 +156,6 @@ def _name(death: Death) -> str:
 
 
 def _counted(names: Counter[str]) -> str:
-    return listed(name if n == 1 else f"{name} ({n:,} times)" for name, n in names.most_common())
+    # Ties go by name, since the index gives its rows in no fixed order.
+    ranked = sorted(names.items(), key=lambda pair: (-pair[1], pair[0]))
+    return listed(name if n == 1 else f"{name} ({n:,} times)" for name, n in ranked)
