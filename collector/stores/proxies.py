@@ -10,7 +10,7 @@ from yarl import URL
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 # Where the libraries look for credentials unless a variable names another address. A key file
 # can name one too, which may be a helper on loopback.
-_USUAL_HOSTS = ("169.254.169.254", "100.100.100.200", "127.0.0.1", "localhost")
+_USUAL_HOSTS = ("169.254.169.254", "100.100.100.200", "127.0.0.1")
 _CREDENTIAL_VARIABLE = re.compile(r"(AWS|AZURE|GCE|IDENTITY|MSI)_\w*(URI|URL\w*|HOST|IP|ENDPOINT)")
 
 
