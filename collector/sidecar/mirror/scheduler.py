@@ -21,6 +21,8 @@ from collector.stores.base import PART_BYTES, Store, StoreError
 _BACKGROUND_INTERVALS = 4
 _CLOSING_INTERVAL = 2
 _PACK_FIRST_SECONDS = 1
+# Thousands of first copies can outlast a shutdown. Packing fewer would only slow them down.
+_LATE_AT_SHUTDOWN_SECONDS = 5
 
 
 class Mirror:
@@ -242,7 +244,8 @@ class Mirror:
         # A checkpoint is to carry these bytes. They go in a pack too only where it may be late.
         if self._is_closing and item.writes and not item.key.endswith(layout.MANIFEST):
             return not _is_mostly_new(item, SMALL_BYTES)
-        is_late = now - pending.queued_at >= self._interval * 0.9 and item.unsent <= SMALL_BYTES
+        patience = _LATE_AT_SHUTDOWN_SECONDS if self._is_closing else self._interval * 0.9
+        is_late = now - pending.queued_at >= patience and item.unsent <= SMALL_BYTES
         is_growing = pending.changed_at > pending.queued_at
         return is_late and (self._is_closing or is_growing or item.priority is Priority.RECORD)
 
