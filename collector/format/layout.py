@@ -234,6 +234,8 @@ def parse_generation(name: str) -> tuple[str, int, int] | None:
 
 def log_name(path: str) -> str:
     """The path as every store can hold it. Ordinary paths come back unchanged."""
+    if "/" not in path:
+        return _level(path)
     *folders, file = path.split("/")
     # KubeRay's newer reader would prefer `<file>.chunks/` to the file itself.
     levels = [_tagged(f, f) if f.endswith(".chunks") else _level(f) for f in folders]

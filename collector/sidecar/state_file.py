@@ -78,12 +78,19 @@ class StateFile(Generic[Line]):
 
     def _append(self, lines: list[bytes]) -> None:
         self._lines += len(lines)
+        # This runs once for each log that is stored, and `open` would take twice as long.
         try:
-            if not os.path.exists(self._path):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                lines = [self._header, *lines]
-            with open(self._path, "ab") as file:
-                file.writelines(lines)
+            try:
+                descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            except FileNotFoundError:
+                files.replace(self._path, [self._header, *lines])
+                return
+            try:
+                rest = b"".join(lines)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            finally:
+                os.close(descriptor)
         except OSError:
             self._discard()
 

@@ -222,7 +222,7 @@ class LogFile(Item):
         """Starts a new generation if the content was replaced. Returns the size."""
         status = os.fstat(descriptor)
         size, mtime_ns = status.st_size, _trusted_mtime(status)
-        if not holds_content(descriptor, self.content):
+        if size < self.size or not has_checksum(descriptor, self._checked, self._check):
             if not self._home.may_overwrite(self, status):
                 self.release()
                 raise Gone(self.path)

@@ -64,9 +64,11 @@ def has_checksum(descriptor: int, size: int, check: int) -> bool:
 
 
 def _sampled(descriptor: int, size: int, block: int, blocks: int) -> int:
+    if size <= block:  # The first block is also the last, and is read only once.
+        return isal_zlib.crc32(os.pread(descriptor, size, 0) * 2) if size else 0
     stride = max(block, -(-size // blocks))
     check = 0
-    for start in [*range(0, size, stride), max(0, size - block)]:
+    for start in [*range(0, size, stride), size - block]:
         check = isal_zlib.crc32(os.pread(descriptor, min(block, size - start), start), check)
     return check
 
