@@ -269,3 +269,16 @@ async def test_a_passing_error_in_reading_a_file_loses_nothing(ray, rig, monkeyp
         await rig.settle()
     assert await rig.finish()
     assert (rig.events(), rig.logs(), rig.plain()[key]) == (events, {"a.log": b"one two"}, b"{}")
+
+
+async def test_a_costly_folder_is_scanned_once_for_each_pack(ray, rig, monkeypatch):
+    monkeypatch.setattr("collector.sidecar.sources.logs.tailer._SCAN_SHARE", 1e-12)
+    walks, walk = [], scanner.walk
+    monkeypatch.setattr(scanner, "walk", lambda *given: walks.append(1) or walk(*given))
+    for second in range(50):
+        ray.write(f"{second}.log", b"text")
+        rig.now += 1
+        await rig.parts.look(force=False)
+        await rig.parts.mirror.idle()
+        assert {f"{earlier}.log" for earlier in range(second - 6)} <= rig.logs().keys()
+    assert len(walks) <= 12

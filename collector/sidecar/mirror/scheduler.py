@@ -38,7 +38,7 @@ class Mirror:
     ) -> None:
         self.store = store
         self.health = Health(store.location)
-        self._interval = interval
+        self.interval = interval
         self._ledger = ledger
         self._journals = journals
         self._max_checkpoint_lag = max_checkpoint_lag
@@ -112,7 +112,7 @@ class Mirror:
         is_due = now >= self._due_at
         self._checkpoints.queue_retries()
         if is_due:
-            self._due_at = now + self._interval
+            self._due_at = now + self.interval
             self._plan_checkpoints(now)
         if is_due or self._is_flushing or self._packer.has_more:
             self._start_packs(now)
@@ -121,8 +121,8 @@ class Mirror:
     def hurry(self) -> None:
         """Shutdown has begun: send sooner, retry sooner, and give up on stuck requests."""
         self._is_closing = True
-        self._interval = min(self._interval, _CLOSING_INTERVAL)
-        self._due_at = min(self._due_at, clock.now() + self._interval)
+        self.interval = min(self.interval, _CLOSING_INTERVAL)
+        self._due_at = min(self._due_at, clock.now() + self.interval)
         self.health.longest_retry = 1
         self.health.paused_until = self._packer.retry_at = 0
         self._checkpoints.cancel_stuck()
@@ -192,7 +192,7 @@ class Mirror:
     def _plan_checkpoints(self, now: float) -> None:
         optional = []
         # The longest that a checkpoint can be put off and still be within the setting.
-        latest = self._max_checkpoint_lag - self._interval
+        latest = self._max_checkpoint_lag - self.interval
         for item, pending in list(self._pending.items()):
             if pending.queued_at is not None or pending.retry_at > now or item.must_wait:
                 continue
@@ -216,7 +216,7 @@ class Mirror:
         work: defaultdict[Journal, list[Item]] = defaultdict(list)
         due = self._with_news()
         is_hurried = self._is_closing or self._is_flushing
-        patience = 0 if is_hurried else _BACKGROUND_INTERVALS * self._interval
+        patience = 0 if is_hurried else _BACKGROUND_INTERVALS * self.interval
         for item, pending in self._pending.items():
             if self._goes_in_a_pack(item, pending, now) and (journal := self.journal_of(item.key)):
                 work[journal].append(item)
@@ -244,7 +244,7 @@ class Mirror:
         # A checkpoint is to carry these bytes. They go in a pack too only where it may be late.
         if self._is_closing and item.writes and not item.key.endswith(layout.MANIFEST):
             return not _is_mostly_new(item, SMALL_BYTES)
-        patience = _LATE_AT_SHUTDOWN_SECONDS if self._is_closing else self._interval * 0.9
+        patience = _LATE_AT_SHUTDOWN_SECONDS if self._is_closing else self.interval * 0.9
         is_late = now - pending.queued_at >= patience and item.unsent <= SMALL_BYTES
         is_growing = pending.changed_at > pending.queued_at
         return is_late and (self._is_closing or is_growing or item.priority is Priority.RECORD)
@@ -265,7 +265,7 @@ class Mirror:
 
     def _checkpointed(self, item: Item) -> None:
         self._succeeded()
-        if journal := self.journal_of(item.key):
+        if (journal := self.journal_of(item.key)) and journal.is_needed:
             journal.checkpointed(item)
 
     def _packed(self, made: Pack, read_at: float) -> None:

@@ -85,11 +85,11 @@ class Scanner:
         settled = folder.settled.packed
         unseen = set(settled)
         entering = watcher.watch if watcher else lambda _: None
-        count = new = 0
+        count = 0
         for count, (path, status) in enumerate(walk(folder.root, folder.unreadable, entering), 1):
             name = path if path in settled else path.removeprefix(OLD)
-            if not settled.get(name, b"").startswith(stamp(status)):
-                name, new = self._see(path, status), new + 1
+            if name not in settled or not settled[name].startswith(stamp(status)):
+                name = self._see(path, status)
             unseen.discard(name)
             if count % _FILES_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)

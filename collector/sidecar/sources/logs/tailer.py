@@ -17,7 +17,9 @@ from collector.sidecar.state_file import StateFile
 
 # Scans take at most this share of a core, until that would leave them too far apart.
 _SCAN_SHARE = 0.003
-_LONGEST_GAP = 1.5
+_LONGEST_GAP = 5.0
+# A scan starts up to a second after it is due, and must end before the pack that it is for.
+_BEFORE_A_PACK = 2.0
 _OLD_SESSION_GAP = 60.0
 _UNSENT = "unsent.jsonl"
 
@@ -154,7 +156,12 @@ class LogTailer:
         if is_still and folder.session is not self._sessions.current and not folder.is_unsettled:
             return _OLD_SESSION_GAP
         # A rotating log must be seen before its last backup goes.
-        return 0 if folder.rotates and not is_still else min(_LONGEST_GAP, cost / _SCAN_SHARE)
+        if folder.rotates and not is_still:
+            return 0
+        # New bytes leave only with a pack, so the scan just before one is never left out.
+        gap, mirror = cost / _SCAN_SHARE, self._mirror
+        to_next_pack = mirror.interval - (_BEFORE_A_PACK - mirror.seconds_to_wait) % mirror.interval
+        return min(_LONGEST_GAP, gap if 2 * gap < to_next_pack else to_next_pack)
 
     def _cap_deleted(self) -> None:
         """A deleted file takes up the pod's disk for as long as we hold it."""
