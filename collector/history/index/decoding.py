@@ -63,7 +63,7 @@ def blocks_of(data: bytes, mark: Bookmark) -> Iterator[bytes]:
                 some = items[start : start + _BLOCK_EVENTS]
                 yield b"\n".join(bytes(item).replace(b"\n", b" ") for item in some)
             return
-    for block in whole_lines(pieces):
+    for block in _whole_lines(pieces):
         if block.endswith(b"\n"):
             mark.length += len(block)
             mark.checksum = isal_zlib.crc32(block, mark.checksum)
@@ -108,7 +108,7 @@ def _joined(pieces: Iterable[bytes]) -> bytes:
     return bytes(whole)
 
 
-def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     unfinished = bytearray()
     for piece in pieces:
         lines, newline, rest = piece.rpartition(b"\n")

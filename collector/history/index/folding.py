@@ -1,4 +1,4 @@
-"""The SQL that turns a batch of events into rows of attempts, spans, and all other events.
+"""The SQL that turns a batch of task events into rows of attempts and of spans.
 
 Each column of an attempt is the maximum of what its events say. So neither their order nor repeats
 change the result, and `merging` can combine the rows of any batches in the same way.
@@ -6,40 +6,32 @@ change the result, and `merging` can combine the rows of any batches in the same
 
 import contextlib
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import duckdb
 
-from collector.history.index import cache, database, schema
+from collector.history.index import cache, database
 from collector.history.index.attempt import TASK_SPAN, TIME_COLUMNS
 from collector.history.index.database import Connection
-from collector.history.index.staging import Batch, clean
+from collector.history.index.staging import Batch, Payloads
 
-# Wide structs are slow to store for events that lack them, so rarer payloads stay JSON at first.
-_TASK_PAYLOADS = {
-    "taskDefinitionEvent": "JSON",
-    "actorTaskDefinitionEvent": "JSON",
-    "taskLifecycleEvent": """STRUCT(taskId VARCHAR, taskAttempt INTEGER, nodeId VARCHAR,
-        workerId VARCHAR, workerPid BIGINT, actorReprName VARCHAR,
-        stateTransitions STRUCT(state VARCHAR, "timestamp" VARCHAR)[],
-        rayErrorInfo STRUCT(errorMessage VARCHAR, errorType VARCHAR),
-        taskLogInfo STRUCT(stdoutFile VARCHAR, stderrFile VARCHAR, stdoutStart BIGINT,
-            stdoutEnd BIGINT, stderrStart BIGINT, stderrEnd BIGINT))""",
+_LIFECYCLE = dict.fromkeys(("taskId", "nodeId", "workerId", "actorReprName"), "VARCHAR") | {
+    "taskAttempt": "INTEGER",
+    "workerPid": "BIGINT",
+    "stateTransitions": 'STRUCT(state VARCHAR, "timestamp" VARCHAR)[]',
+    "rayErrorInfo": "STRUCT(errorMessage VARCHAR, errorType VARCHAR)",
+    "taskLogInfo": """STRUCT(stdoutFile VARCHAR, stderrFile VARCHAR, stdoutStart BIGINT,
+        stdoutEnd BIGINT, stderrStart BIGINT, stderrEnd BIGINT)""",
+}
+_PROFILE = {
+    "nodeId": "VARCHAR",
     "taskProfileEvents": """STRUCT(taskId VARCHAR, attemptNumber INTEGER, profileEvents STRUCT(
         componentType VARCHAR, componentId VARCHAR, nodeIpAddress VARCHAR, events JSON))""",
 }
-_ENVELOPE = ("eventType", "sourceType", "timestamp", "severity", "nodeId")
-_OTHER_PAYLOADS = [
-    name
-    for name in schema.Event.__struct_encode_fields__
-    if name not in _TASK_PAYLOADS and name not in _ENVELOPE
-]
-_EVENT = (
-    dict.fromkeys(_ENVELOPE, "VARCHAR") | _TASK_PAYLOADS | dict.fromkeys(_OTHER_PAYLOADS, "JSON")
-)
-
-_FUNCTION = {"className": "VARCHAR", "functionName": "VARCHAR"}
-_DESCRIPTOR = {f"{each}FunctionDescriptor": _FUNCTION for each in ("python", "java", "cpp")}
+_FUNCTION = "STRUCT(className VARCHAR, functionName VARCHAR)"
+_DESCRIPTOR = f"""STRUCT(pythonFunctionDescriptor {_FUNCTION}, javaFunctionDescriptor {_FUNCTION},
+    cppFunctionDescriptor {_FUNCTION})"""
 _TEXTS = """taskId taskType language taskName actorTaskName jobId actorId parentTaskId
     placementGroupId serializedRuntimeEnv callSite"""
 _DEFINITION = dict.fromkeys(_TEXTS.split(), "VARCHAR") | {
@@ -62,12 +54,19 @@ def _hex(column: str) -> str:
 
 def _id(column: str) -> str:
     """NULL for a nil id, which is empty or all 0xff."""
-    return f"if(ltrim({column}, '/') IN ('', 'w==', '8='), NULL, {_hex(column)})"
+    # `ltrim` is slow, and few ids need it.
+    return f"""CASE WHEN {column} IN ('', 'w==', '8=') THEN NULL
+        WHEN NOT starts_with({column}, '/') OR ltrim({column}, '/') NOT IN ('', 'w==', '8=')
+        THEN {_hex(column)} END"""
 
 
 def _key(task: str, attempt: str) -> str:
     return f"""if({task} != '' AND coalesce({attempt}, 0) >= 0, {_hex(task)}, error('no task'))
         AS task_id, coalesce({attempt}, 0) AS attempt_number"""
+
+
+def _after_last_dot(column: str) -> str:
+    return f"if(contains({column}, '.'), split_part({column}, '.', -1), {column})"
 
 
 _DEFINED = {
@@ -90,21 +89,20 @@ _DEFINED = {
     "defined_detached": "isDetachedActor",
 }
 _DEFINITIONS = f"""
-    SELECT {_key("taskId", "taskAttempt")}, {{columns}} FROM (
+    SELECT {_key("taskId", "taskAttempt")},
+        {", ".join(f"{value} AS {name}" for name, value in _DEFINED.items())}
+    FROM (
         SELECT *, coalesce(taskFunc, actorFunc) AS descriptor,
             descriptor['pythonFunctionDescriptor'] AS python,
             coalesce(descriptor['javaFunctionDescriptor'], descriptor['cppFunctionDescriptor'])
                 AS other,
             concat_ws('.',
-                nullif(coalesce(split_part(python['className'], '.', -1), other['className']), ''),
-                coalesce(split_part(python['functionName'], '.', -1), other['functionName'])
+                nullif(coalesce({_after_last_dot("python['className']")}, other['className']), ''),
+                coalesce({_after_last_dot("python['functionName']")}, other['functionName'])
             ) AS called
         FROM (
-            SELECT if(taskDefinitionEvent IS NULL, 'ACTOR_TASK', 'NORMAL_TASK') AS default_type,
-                unnest(json_transform(coalesce(taskDefinitionEvent, actorTaskDefinitionEvent),
-                    '{json.dumps(_DEFINITION)}'))
-            FROM events WHERE coalesce(taskDefinitionEvent, actorTaskDefinitionEvent) IS NOT NULL))
-""".replace("{columns}", ", ".join(f"{value} AS {name}" for name, value in _DEFINED.items()))
+            SELECT 'NORMAL_TASK' AS default_type, * FROM definitions
+            UNION ALL SELECT 'ACTOR_TASK', * FROM actor_definitions))"""
 
 _REPORTED = {
     "node_id": _id("nodeId"),
@@ -134,7 +132,7 @@ _LIFECYCLES = f"""
         FROM (
             SELECT * EXCLUDE (stateTransitions),
                 stateTransitions[unnest(range(greatest(len(stateTransitions), 1))) + 1] AS step
-            FROM (SELECT taskLifecycleEvent.* FROM events WHERE taskLifecycleEvent IS NOT NULL)))
+            FROM lifecycles))
     GROUP BY taskId, taskAttempt"""
 
 _PROFILES = f"""
@@ -144,7 +142,7 @@ _PROFILES = f"""
         coalesce(profileEvents.nodeIpAddress, '') AS ip,
         {_id("nodeId")} AS node_id,
         CAST(coalesce(profileEvents.events, '[]') AS VARCHAR) AS spans
-    FROM (SELECT taskProfileEvents.*, nodeId FROM events WHERE taskProfileEvents IS NOT NULL)"""
+    FROM (SELECT taskProfileEvents.*, nodeId FROM profiles)"""
 _IS_WHOLE_RUN = f"starts_with(eventName, '{TASK_SPAN}')"
 _FROM_SPANS = {
     "span_name": f"if({_IS_WHOLE_RUN}, nullif(eventName[{len(TASK_SPAN) + 1}:], ''), NULL)",
@@ -156,27 +154,18 @@ _FROM_SPANS = {
     "worker_end_ns": f"if({_IS_WHOLE_RUN}, endTime, NULL)",
 }
 _SPAN_FACTS = f"""
-    SELECT {_key("taskId", "attemptNumber")},
+    SELECT task_id, attempt_number,
         {", ".join(f"max({value}) AS {name}" for name, value in _FROM_SPANS.items())}
     FROM (
-        SELECT taskProfileEvents.taskId, taskProfileEvents.attemptNumber,
-            unnest(json_transform(taskProfileEvents.profileEvents.events, '{json.dumps(_SPANS)}'),
-                max_depth := 2)
-        FROM events WHERE taskProfileEvents IS NOT NULL)
-    GROUP BY taskId, attemptNumber"""
+        SELECT task_id, attempt_number,
+            unnest(json_transform(spans, '{json.dumps(_SPANS)}'), max_depth := 2)
+        FROM folded_profiles)
+    GROUP BY task_id, attempt_number"""
 
 _ATTEMPTS = f"""
     SELECT * FROM ({_LIFECYCLES})
     FULL JOIN ({_DEFINITIONS}) USING (task_id, attempt_number)
     FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)"""
-# A merge patch leaves out what is NULL. An event without a type is either bad or in snake_case.
-_SORTED_OUT = f"""{", ".join(_TASK_PAYLOADS)},
-    if(taskProfileEvents IS NULL, NULL, nodeId) AS nodeId,
-    CASE WHEN eventType IS NULL THEN error('no type')
-        WHEN coalesce({", ".join(_OTHER_PAYLOADS)}) IS NOT NULL THEN json_merge_patch('{{}}',
-            to_json(struct_pack({", ".join([*_ENVELOPE, *_OTHER_PAYLOADS])})))
-    END AS other_event"""
-_OTHERS = "SELECT other_event FROM events WHERE other_event IS NOT NULL"
 
 COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
 
@@ -184,38 +173,34 @@ COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
 class Result(NamedTuple):
     attempts: cache.File
     profiles: cache.File
-    others: list[bytes]  # the events that are not about tasks, as lines
-    bad_lines: dict[str, int]  # for each object
-
-
-class _BadLines(Exception):
-    """Python refuses an event that DuckDB let pass. Only `cleaned` can tell whose it is."""
+    bad_lines: Mapping[str, int]  # for each object
 
 
 def fold(connection: Connection, batch: Batch) -> Result:
     batch.close()
-    if not batch.has_huge_lines:
-        with contextlib.suppress(
-            duckdb.InvalidInputException, duckdb.ConversionException, _BadLines
-        ):
-            return _fold(connection, batch, {})
+    with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException):
+        return _fold(connection, batch, {})
     return _fold(connection, *batch.cleaned())
 
 
-def _fold(connection: Connection, batch: Batch, bad_lines: dict[str, int]) -> Result:
-    events = database.json_lines(batch.file, _EVENT, batch.longest)
-    connection.execute(f"CREATE TEMP TABLE events AS SELECT {_SORTED_OUT} FROM {events}")
-    try:
-        texts = connection.execute(_OTHERS).fetchall()
-        others, bad = clean("\n".join(text for (text,) in texts).encode())
-        if bad and not bad_lines:
-            raise _BadLines
-        attempts, profiles = _write(connection, _ATTEMPTS), _write(connection, _PROFILES)
-        return Result(attempts, profiles, others, bad_lines)
-    finally:
-        connection.execute("DROP TABLE events")
+def _fold(connection: Connection, batch: Batch, bad_lines: Mapping[str, int]) -> Result:
+    profiles = _write(connection, _PROFILES, profiles=_table(batch.profiles, _PROFILE))
+    attempts = _write(
+        connection,
+        _ATTEMPTS,
+        lifecycles=_table(batch.lifecycles, _LIFECYCLE),
+        definitions=_table(batch.definitions, _DEFINITION),
+        actor_definitions=_table(batch.actor_definitions, _DEFINITION),
+        folded_profiles=database.parquet([profiles]),
+    )
+    return Result(attempts, profiles, bad_lines)
 
 
-def _write(connection: Connection, select: str) -> cache.File:
+def _table(payloads: Payloads, columns: Mapping[str, str]) -> str:
+    return database.json_lines(payloads.file, columns, payloads.longest)
+
+
+def _write(connection: Connection, select: str, **tables: str) -> cache.File:
+    named = ", ".join(f"{name} AS (FROM {table})" for name, table in tables.items())
     # With small row groups, a merge can read just the range of task ids that it is working on.
-    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=2048)
+    return database.write_parquet(connection, f"WITH {named} {select} ORDER BY task_id", group=2048)

@@ -88,6 +88,8 @@ class Loader:
         ]
         if self._index.parts and not due:
             return
+        # In this order, most of a task's events from different nodes fall into the same batch.
+        due.sort(key=lambda entry: entry.modified)
         size, update = sum(entry.size for entry in due), Update(self._index, self._history)
         try:
             with Progress(f"reading {self._keys.name}") as progress:

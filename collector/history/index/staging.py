@@ -1,62 +1,131 @@
-"""Lines of events in a scratch file, for DuckDB to read.
+"""The payloads of task events, in a scratch file for each kind, for DuckDB to read.
 
-Python is several times slower at decoding them, so it does that only for a batch that DuckDB has
-refused: to count and drop the bad lines, and to bring the others into Ray's usual form.
+DuckDB is three times as fast on bare payloads of one kind as on mixed events, and Python can cut
+them out without decoding them. Python decodes them only for a batch that DuckDB has refused: to
+count and drop the bad ones, and to bring the others into Ray's usual form.
 """
 
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
 import msgspec
+from msgspec import Raw
 
 from collector.common.text import rfc3339
 from collector.history.index import cache
-from collector.history.index.decoding import decode_lines, whole_lines
+from collector.history.index.decoding import decode_lines
 from collector.history.index.schema import Event
-from collector.history.values import LAST_NS, parse_time
+from collector.history.values import BAD_JSON, LAST_NS, parse_time
 
 # DuckDB's buffers are a few times as large as the longest line.
 _MAX_LINE_BYTES = 8 * 2**20
-_READ_BYTES = 2**16
+_NULL_BYTES = len(b"null")
+# Spans need the id of the node that sent them, so they keep that much of their envelope.
+_PROFILE = b'{"eventType":"","nodeId":%b,"taskProfileEvents":%b}'
 
 
-class Batch:
-    def __init__(self) -> None:
+class _Uncut(msgspec.Struct, rename="camel", gc=False):
+    event_type: str
+    node_id: Raw = Raw(b'""')
+    task_lifecycle_event: Raw = Raw()
+    task_profile_events: Raw = Raw()
+    task_definition_event: Raw = Raw()
+    actor_task_definition_event: Raw = Raw()
+
+
+_UNCUT = msgspec.json.Decoder(_Uncut)
+_WHOLE = msgspec.json.Decoder(Raw)
+
+
+class Payloads:
+    """JSON lines of one kind."""
+
+    def __init__(self, as_event: bytes) -> None:
+        """`as_event` makes an event of a line again, which takes the place of its `%b`."""
         self.file = cache.File()
-        self.size = 0
-        self.longest = 0  # no line is longer than this
-        self._sizes: dict[str, int] = {}
-        self._writer = open(self.file.path, "wb", buffering=2**20)  # noqa: SIM115
+        self._as_event = as_event
+        self._blocks: list[tuple[str, int]] = []  # the key of each one's object, and its size
+        self._writer = open(self.file.path, "wb", buffering=2**18)  # noqa: SIM115
 
-    def add(self, key: str, lines: bytes) -> None:
-        """All lines of one object must be added before those of the next."""
-        self._writer.write(lines)
-        self._sizes[key] = self._sizes.get(key, 0) + len(lines)
-        self.size += len(lines)
-        self.longest = max(self.longest, len(lines))
+    @property
+    def longest(self) -> int:
+        """No line is longer than this."""
+        return max((size for _, size in self._blocks), default=0)
+
+    def add(self, key: str, payloads: list[Raw | bytes]) -> None:
+        if payloads:
+            self._blocks.append((key, self._writer.write(b"\n".join([*payloads, b""]))))
 
     def close(self) -> None:
         self._writer.close()
 
-    @property
-    def has_huge_lines(self) -> bool:
-        return self.longest > _MAX_LINE_BYTES
-
-    def cleaned(self) -> tuple["Batch", dict[str, int]]:
-        """A batch that DuckDB will accept, and the number of bad lines in each object."""
-        batch, bad = Batch(), dict.fromkeys(self._sizes, 0)
+    def as_events(self) -> Iterator[tuple[str, bytes]]:
+        """A few lines at a time, each time with the key of their object."""
         with open(self.file.path, "rb") as file:
-            for key, size in self._sizes.items():
-                pieces = (
-                    file.read(min(left, _READ_BYTES)) for left in range(size, 0, -_READ_BYTES)
-                )
-                for block in whole_lines(pieces):
-                    lines, count = clean(block)
-                    bad[key] += count
-                    for line in lines:
-                        batch.add(key, line)
+            for key, size in self._blocks:
+                lines = (bytes(line) for line in _WHOLE.decode_lines(file.read(size)))
+                yield key, b"".join(self._as_event % line.replace(b"\n", b" ") for line in lines)
+
+
+class Batch:
+    def __init__(self) -> None:
+        self.size = 0  # of the whole events
+        self.lifecycles = Payloads(b'{"eventType":"","taskLifecycleEvent":%b}\n')
+        self.profiles = Payloads(b"%b\n")
+        self.definitions = Payloads(b'{"eventType":"","taskDefinitionEvent":%b}\n')
+        self.actor_definitions = Payloads(b'{"eventType":"","actorTaskDefinitionEvent":%b}\n')
+        self._kinds = (self.lifecycles, self.profiles, self.definitions, self.actor_definitions)
+
+    def add(self, key: str, block: bytes, *, is_suspect: bool = False) -> tuple[list[Event], int]:
+        """Returns the events that are not about tasks, and the number of bad lines found so far."""
+        self.size += len(block)
+        if not is_suspect and len(block) <= _MAX_LINE_BYTES:
+            with contextlib.suppress(*BAD_JSON):
+                return self._cut(key, block)
+        lines, bad = _clean(block)
+        return [event for line in lines for event in self._cut(key, line)[0]], bad
+
+    def close(self) -> None:
+        for kind in self._kinds:
+            kind.close()
+
+    def cleaned(self) -> tuple["Batch", Counter[str]]:
+        """A batch that DuckDB will accept, and the number of bad lines in each object."""
+        batch, bad = Batch(), Counter[str]()
+        for kind in self._kinds:
+            for key, block in kind.as_events():
+                bad[key] += batch.add(key, block, is_suspect=True)[1]
         batch.close()
         return batch, bad
 
+    def _cut(self, key: str, block: bytes) -> tuple[list[Event], int]:
+        """Raises one of `BAD_JSON`, and adds nothing, unless all lines are events in camelCase."""
+        found: tuple[list[Raw | bytes], ...] = ([], [], [], [])
+        lifecycles, profiles, definitions, actor_definitions = found
+        places = []
+        for place, event in enumerate(_UNCUT.decode_lines(block)):
+            if len(payload := event.task_lifecycle_event) > _NULL_BYTES:
+                lifecycles.append(payload)
+            elif len(payload := event.task_profile_events) > _NULL_BYTES:
+                profiles.append(_PROFILE % (event.node_id, payload))
+            elif len(payload := event.task_definition_event) > _NULL_BYTES:
+                definitions.append(payload)
+            elif len(payload := event.actor_task_definition_event) > _NULL_BYTES:
+                actor_definitions.append(payload)
+            else:
+                places.append(place)
+        for kind, payloads in zip(self._kinds, found, strict=True):
+            kind.add(key, payloads)
+        if not places:
+            return [], 0
+        lines = _WHOLE.decode_lines(block)
+        others = decode_lines(b"\n".join(lines[place] for place in places))
+        good = [event for event in others if event and _has_valid_times(event)]
+        return [event for event in good if _has_payload(event)], len(others) - len(good)
 
-def clean(block: bytes) -> tuple[list[bytes], int]:
+
+def _clean(block: bytes) -> tuple[list[bytes], int]:
     """The good lines in Ray's usual form, and the number of bad ones."""
     events = decode_lines(block)
     lines = [line for event in events if event and (line := _usual_form(event))]
@@ -65,9 +134,9 @@ def clean(block: bytes) -> tuple[list[bytes], int]:
 
 def _usual_form(event: Event) -> bytes | None:
     replace = msgspec.structs.replace
+    if not _has_valid_times(event):
+        return None
     try:
-        for time in _times(event):
-            parse_time(time)
         if task := event.task_lifecycle_event:
             steps = tuple(
                 replace(step, timestamp=rfc3339(min(parse_time(step.timestamp), LAST_NS)))
@@ -80,11 +149,21 @@ def _usual_form(event: Event) -> bytes | None:
     return line if len(line) <= _MAX_LINE_BYTES else None
 
 
-def _times(event: Event) -> list[str]:
-    """The times in it that replay reads."""
+def _has_payload(event: Event) -> bool:
+    """False for a type that replay does not know."""
+    return any(isinstance(value, msgspec.Struct) for value in msgspec.structs.astuple(event))
+
+
+def _has_valid_times(event: Event) -> bool:
+    """Only the times that replay reads count."""
     times = [event.timestamp] if event.platform_event else []
     if (node := event.node_definition_event) and node.start_timestamp:
         times.append(node.start_timestamp)
     for payload in msgspec.structs.astuple(event):
         times += [step.timestamp for step in getattr(payload, "state_transitions", ())]
-    return times
+    try:
+        for time in times:
+            parse_time(time)
+    except ValueError:
+        return False
+    return True

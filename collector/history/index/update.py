@@ -1,25 +1,27 @@
 """One update of an index, from the objects that are new or have grown."""
 
 import asyncio
-import gzip
 import shutil
 from collections import deque
 
 import msgspec
+from isal import igzip
 
 from collector.history.index import cache, database, folding, parts
 from collector.history.index.decoding import Bookmark, blocks_of, decode_object
 from collector.history.index.history import History
 from collector.history.index.saved import Folded, Index
-from collector.history.index.staging import Batch, clean
+from collector.history.index.schema import Event
+from collector.history.index.staging import Batch
 from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry
 
 # Batches grow with the session: small ones keep memory low, and large ones make fewer parts.
-BATCH_BYTES = 20 * 2**20
-_MAX_BATCH_BYTES = 80 * 2**20
+BATCH_BYTES = 32 * 2**20
+_MAX_BATCH_BYTES = 128 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
 MAX_PARTS = 96
+_ENCODER = msgspec.json.Encoder()
 
 
 class Update:
@@ -46,13 +48,13 @@ class Update:
         new = self._objects[entry.key] = Folded(entry.size, entry.modified, mark, old.bad_lines)
         try:
             for block in blocks_of(content, mark):
-                if block.endswith(b"\n"):
-                    self._batch.add(entry.key, block)
-                elif block:
-                    # A growing object often ends in half a line, which must not spoil the batch.
-                    lines, bad = clean(block)
-                    self._batch.add(entry.key, b"".join(lines))
-                    new.bad_tail += bad
+                # A growing object often ends in half a line, which is read again once it has grown.
+                is_final = block.endswith(b"\n")
+                others, bad = self._batch.add(entry.key, block, is_suspect=not is_final)
+                new.bad_lines += bad if is_final else 0
+                new.bad_tail += 0 if is_final else bad
+                if others:
+                    self._keep(others)
                 if self._batch.size >= self._batch_bytes:
                     await self._start_folding()
                 await asyncio.sleep(0)
@@ -78,10 +80,15 @@ class Update:
             task.cancel()
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
+    def _keep(self, events: list[Event]) -> None:
+        for event in events:
+            self._history.add(event)
+        self._lives.append(igzip.compress(_ENCODER.encode_lines(events), 1))
+
     async def _start_folding(self) -> None:
         self._folding.append(asyncio.create_task(self._fold(self._batch)))
         self._batch = Batch()
-        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 16, _MAX_BATCH_BYTES)
+        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 8, _MAX_BATCH_BYTES)
         await self._wait(database.FOLDS_AT_ONCE)
 
     async def _wait(self, left: int) -> None:
@@ -93,10 +100,6 @@ class Update:
         self._folded.append(parts.Part(result.attempts, result.profiles, batch.size))
         for key, count in result.bad_lines.items():
             self._objects[key].bad_lines += count
-        if result.others:
-            content = b"".join(result.others)
-            self._lives.append(await asyncio.to_thread(gzip.compress, content, 1))
-            await add_events(self._history, content)
         if len(self._folded) >= MAX_PARTS:
             many, self._folded = self._folded, []
             self._merged.extend(await parts.sliced(many, lambda share: None))
