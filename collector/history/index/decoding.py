@@ -111,11 +111,10 @@ def _joined(pieces: Iterable[bytes]) -> bytes:
 def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     unfinished = bytearray()
     for piece in pieces:
-        lines, newline, rest = piece.rpartition(b"\n")
-        if newline:
-            yield b"".join((unfinished, lines, newline))
+        if end := piece.rfind(b"\n") + 1:
+            yield b"".join((unfinished, memoryview(piece)[:end]))
             unfinished.clear()
-        unfinished += rest
+        unfinished += piece[end:]
         if len(unfinished) > _MAX_LINE_BYTES:
             raise BrokenObject("a line is longer than 128 MiB")
     yield bytes(unfinished)

@@ -65,8 +65,13 @@ def _key(task: str, attempt: str) -> str:
         AS task_id, coalesce({attempt}, 0) AS attempt_number"""
 
 
-def _after_last_dot(column: str) -> str:
-    return f"if(contains({column}, '.'), split_part({column}, '.', -1), {column})"
+def _described(field: str) -> str:
+    """The name of the function or of its class. Python's come with those of their modules."""
+    python, java, cpp = (
+        f"taskFunc.{each}FunctionDescriptor.{field}, actorFunc.{each}FunctionDescriptor.{field}"
+        for each in ("python", "java", "cpp")
+    )
+    return f"coalesce(string_split(coalesce({python}), '.')[-1], {java}, {cpp})"
 
 
 _DEFINED = {
@@ -92,14 +97,8 @@ _DEFINITIONS = f"""
     SELECT {_key("taskId", "taskAttempt")},
         {", ".join(f"{value} AS {name}" for name, value in _DEFINED.items())}
     FROM (
-        SELECT *, coalesce(taskFunc, actorFunc) AS descriptor,
-            descriptor['pythonFunctionDescriptor'] AS python,
-            coalesce(descriptor['javaFunctionDescriptor'], descriptor['cppFunctionDescriptor'])
-                AS other,
-            concat_ws('.',
-                nullif(coalesce({_after_last_dot("python['className']")}, other['className']), ''),
-                coalesce({_after_last_dot("python['functionName']")}, other['functionName'])
-            ) AS called
+        SELECT *, concat_ws('.', nullif({_described("className")}, ''),
+            {_described("functionName")}) AS called
         FROM (
             SELECT 'NORMAL_TASK' AS default_type, * FROM definitions
             UNION ALL SELECT 'ACTOR_TASK', * FROM actor_definitions))"""

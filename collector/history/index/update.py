@@ -21,6 +21,7 @@ BATCH_BYTES = 32 * 2**20
 _MAX_BATCH_BYTES = 128 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
 MAX_PARTS = 96
+_BLOCKS_BETWEEN_PAUSES = 16
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -47,7 +48,7 @@ class Update:
         mark = msgspec.structs.replace(old.mark)
         new = self._objects[entry.key] = Folded(entry.size, entry.modified, mark, old.bad_lines)
         try:
-            for block in blocks_of(content, mark):
+            for count, block in enumerate(blocks_of(content, mark)):
                 # A growing object often ends in half a line, which is read again once it has grown.
                 is_final = block.endswith(b"\n")
                 others, bad = self._batch.add(entry.key, block, is_suspect=not is_final)
@@ -57,7 +58,8 @@ class Update:
                     self._keep(others)
                 if self._batch.size >= self._batch_bytes:
                     await self._start_folding()
-                await asyncio.sleep(0)
+                if count % _BLOCKS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
         except BrokenObject as error:
             new.broken = str(error)
 
