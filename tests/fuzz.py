@@ -90,7 +90,7 @@ def replay(data):
     staged = Batch()
     with contextlib.suppress(BrokenObject):
         for block in blocks_of(data, Bookmark()):
-            staged.add("key", block)
+            staged.add("key", block, is_suspect=not block.endswith(b"\n"))
     folding.fold(database.cursor(), staged)
 
 

@@ -89,6 +89,17 @@ async def test_no_odd_value_in_an_event_breaks_a_route(seed):
     assert tasks["data"]["result"]["total"] > 20
 
 
+async def test_null_payloads_and_events_of_several_lines_are_read(stored):
+    nulls = {"taskLifecycleEvent": None, "taskProfileEvents": None}
+    events = [nulls | event for event in (*made.task(1, ("FINISHED", 1), name="a"), *made.node())]
+    stored.segment("".join(f"{json.dumps(event, indent=1)}\n" for event in events).encode())
+    async with viewing(stored) as viewer:
+        [task], [node] = await viewer.rows("api/v0/tasks"), await viewer.rows("api/v0/nodes")
+        status = await viewer.json("api/replay/status")
+    assert (task["name"], task["state"], node["node_id"]) == ("a", "FINISHED", HEAD)
+    assert status["problems"] == []
+
+
 async def test_damage_is_skipped_counted_and_reported(stored, caplog):
     def finished(number):
         return lines(made.task(number, ("FINISHED", 1)))

@@ -1,11 +1,12 @@
 """One update of an index, from the objects that are new or have grown."""
 
 import asyncio
+import gzip
+import io
 import shutil
 from collections import deque
 
 import msgspec
-from isal import igzip
 
 from collector.history.index import cache, database, folding, parts
 from collector.history.index.decoding import Bookmark, blocks_of, decode_object
@@ -36,7 +37,8 @@ class Update:
         self._history = history
         self._objects = dict(index.objects)
         self._batch = Batch()
-        self._lives: list[bytes] = []
+        self._lives = io.BytesIO()  # the new events that are not about tasks, gzipped
+        self._zipper: gzip.GzipFile | None = None
         self._batch_bytes = BATCH_BYTES
         self._folding: deque[asyncio.Task[None]] = deque()
         self._folded: list[parts.Part] = []
@@ -71,8 +73,10 @@ class Update:
         if self._folding:
             await self._wait(0)
             tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
-        if self._lives or not lives:
-            lives = await asyncio.to_thread(_extended, lives, self._lives)
+        if self._zipper:
+            self._zipper.close()
+        if self._zipper or not lives:
+            lives = await asyncio.to_thread(_extended, lives, self._lives.getvalue())
         assert tasks
         return Index(self._objects, tasks, lives)
 
@@ -85,7 +89,8 @@ class Update:
     def _keep(self, events: list[Event]) -> None:
         for event in events:
             self._history.add(event)
-        self._lives.append(igzip.compress(_ENCODER.encode_lines(events), 1))
+        self._zipper = self._zipper or gzip.GzipFile(None, "wb", 1, self._lives)
+        self._zipper.write(_ENCODER.encode_lines(events))
 
     async def _start_folding(self) -> None:
         self._folding.append(asyncio.create_task(self._fold(self._batch)))
@@ -115,10 +120,10 @@ async def add_events(history: History, content: bytes) -> None:
         await asyncio.sleep(0)
 
 
-def _extended(old: cache.File | None, members: list[bytes]) -> cache.File:
+def _extended(old: cache.File | None, member: bytes) -> cache.File:
     file = cache.File()
     if old:
         shutil.copyfile(old.path, file.path)
     with open(file.path, "ab") as writer:
-        writer.writelines(members)
+        writer.write(member)
     return file
