@@ -1,9 +1,10 @@
 """One stored session. Each part is read when first asked for, and again when it is old."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -12,13 +13,15 @@ from collector.format import layout
 from collector.history import fetching
 from collector.history.cached import Cached
 from collector.history.index.history import History
-from collector.history.index.loading import Loader
 from collector.history.index.segments import Segments
 from collector.history.journal import Overlay
 from collector.history.problems import Problems
 from collector.history.summary import Summary, summarize
 from collector.history.values import BAD_JSON, to_ns
 from collector.stores.base import Entry, Store
+
+if TYPE_CHECKING:
+    from collector.history.index.loading import Loader
 
 GROWING_SECONDS = 10.0
 # Even a session that has ended can change: a later collector may finish its upload.
@@ -38,7 +41,7 @@ class Session:
         self.store = store
         self.keys = keys
         self.problems = Problems()
-        self.loader = Loader(store, keys, self.problems, folds or asyncio.Semaphore())
+        self._folds = folds or asyncio.Semaphore()
         self._segments = Segments(store, keys)
         self._summary = Cached(self._summarize, self._lifetime_of_nodes)
         self._history = Cached(self._load_history, self._lifetime)
@@ -46,6 +49,13 @@ class Session:
         self._nodes = 0
         self._growing = True
         self._log_files = 0
+
+    @functools.cached_property
+    def loader(self) -> "Loader":
+        # Imported here, so that commands that read no tasks start without loading DuckDB.
+        from collector.history.index.loading import Loader
+
+        return Loader(self.store, self.keys, self.problems, self._folds)
 
     @property
     def weight(self) -> int:

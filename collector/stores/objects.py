@@ -6,14 +6,10 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-import structlog
-
 from collector.common import clock
 from collector.stores.base import Body, Conflict, Entry, NotFound, Stored, StoreError
 from collector.stores.remote import CannotAppend, Keys, NoBucket
 from collector.stores.transport import Response, byte_range
-
-log = structlog.get_logger()
 
 # A refusal may be a passing one, or a permission may be granted later, so appends are tried again.
 # The pause doubles with each refusal in a row.
@@ -168,6 +164,9 @@ class RemoteStore(abc.ABC):
     def _pause_appends(self, refusal: CannotAppend) -> None:
         self._refusal = refusal.hint or f"the store lacks {refusal.op}"
         if not self._pause:
+            import structlog  # Only the daemon appends, and readers start sooner without this.
+
+            log = structlog.get_logger()
             hint = f"growing files are sent whole until an append works again; {self._refusal}"
             log.warning("store_cannot_append", op=refusal.op, error=str(refusal), hint=hint)
         self._pause = min(2 * self._pause or FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)

@@ -1,6 +1,8 @@
 """`collector jobs`, and what `ls` says of jobs."""
 
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -133,3 +135,11 @@ def test_the_layout_of_kuberay_1_6_is_named(tmp_path, run):
     (tmp_path / "old/metadir/demo_default" / NAME).touch()
     for command in (["ls"], ["jobs"], ["grep", "a", "latest"]):
         assert "KubeRay 1.6" in run(*command, store=tmp_path / "old")[2]
+
+
+@pytest.mark.parametrize("words", [["jobs"], ["ls"], ["grep", "-l", "text", "train"]])
+def test_commands_that_read_no_tasks_start_without_duckdb(two_sessions, words):
+    command = [sys.executable, "-X", "importtime", "-m", "collector", *words]
+    done = subprocess.run([*command, "--store", two_sessions.root], capture_output=True, text=True)
+    assert ("collector.history.session" in done.stderr, "duckdb" in done.stderr) == (True, False)
+    assert "Traceback" not in done.stderr

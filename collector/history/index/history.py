@@ -5,14 +5,16 @@ Tasks can be millions, and are queried from the index. All else is few enough to
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from collector.history.index import schema
 from collector.history.index.attempt import End
-from collector.history.index.tasks import Tasks
 from collector.history.values import LAST_NS, is_nil, parse_time
+
+if TYPE_CHECKING:
+    from collector.history.index.tasks import Tasks
 
 Defined = TypeVar("Defined", bound=schema.Message)
 Step = TypeVar("Step", bound=schema.Transition)
@@ -78,7 +80,7 @@ class PlatformEvent(NamedTuple):
 
 class History:
     # The loader sets this, and replaces it as the session grows. Each one stays as it is.
-    tasks: Tasks
+    tasks: "Tasks"
 
     def __init__(self) -> None:
         self.actors: dict[bytes, ActorLife] = defaultdict(Life)
