@@ -87,7 +87,8 @@ class Trace:
             async for batch in self._tasks.all_spans(page):
                 yield [
                     self._row(span, attempts[key])
-                    for key, span in batch
+                    for key, spans in batch
+                    for span in spans
                     if span.component_type in ("worker", "driver")
                 ]
             yield [row for attempt in page if (row := self._last_span(attempt))]

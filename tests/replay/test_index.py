@@ -88,6 +88,23 @@ async def test_slices_and_later_events_give_what_one_fold_gives(
     assert await first.select("true") == before != expected[0]
 
 
+async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
+    stored, monkeypatch, always_stale
+):
+    monkeypatch.setattr(parts, "SLICE_BYTES", 8000)
+    stored.events([e for n in range(2, 90) for e in finished(n, "late" if n > 80 else f"t{n % 3}")])
+    session = opened(stored)
+    await session.history()
+    stored.events([*finished(1, "t1"), *finished(90, "late")])
+    tasks = (await session.history()).tasks
+    assert len(tasks.paths) > 8
+    for where in ("true", "name = 't1'", "name = 'late'"):
+        expected = await tasks.select(where)
+        for skip, limit in ((0, 5), (7, 20), (25, 3), (85, 10)):
+            pages = tasks.pages(where, {}, skip=skip, limit=limit)
+            assert [each async for page in pages for each in page] == expected[skip:][:limit]
+
+
 async def test_only_the_new_lines_of_a_grown_object_are_folded(stored, monkeypatch, always_stale):
     begun, more = lines(finished(1, "a")) + b"junk\n", lines(finished(2, "b"))
     key, session = stored.segment(gzip.compress(begun + more[:9]), zipped=True), opened(stored)

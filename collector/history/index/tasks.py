@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
@@ -124,9 +125,6 @@ class Tasks:
         self, where: str, parameters: Parameters, *, skip: int = 0, limit: int | None = None
     ) -> AsyncGenerator[list[Attempt], None]:
         """Any number of attempts, a few at a time: by task id, and the latest attempt first."""
-        # Only keys are sorted. The wide rows of a page then come from a short range of one file.
-        cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
-        sql = _PAGES.format(where=where, cut=cut, skip=int(skip), rows=PAGE_ROWS)
 
         async def page(bounds: Row) -> list[Attempt]:
             first, last, number, count = bounds
@@ -138,25 +136,42 @@ class Tasks:
             )
 
         # DuckDB reads the next page while the caller works on this one.
-        pages = fetching.in_order(await self.query(sql, parameters), page, at_once=2)
-        async with contextlib.aclosing(pages):
+        bounds = await self._page_bounds(where, parameters, skip, limit)
+        async with contextlib.aclosing(fetching.in_order(bounds, page, at_once=2)) as pages:
             async for attempts in pages:
                 yield attempts
+
+    async def _page_bounds(
+        self, where: str, parameters: Parameters, skip: int, limit: int | None
+    ) -> list[Row]:
+        """Only keys are sorted. The wide rows of a page then come from a short range of ids."""
+        cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
+        where = f"({where}) AND task_id < $high"
+        sql = _PAGES.format(where=where, cut=cut, skip=int(skip), rows=PAGE_ROWS)
+        # A list seldom reaches past the first few slices, so the others are read only if it does.
+        slices = self._parts.slices
+        count = len(slices) if limit is None else 1
+        while True:
+            some = Tasks(Parts(slices[:count], self._parts.recent), self._ends)
+            bounds = await some.query(sql, {**parameters, "high": slices[:count][-1].high})
+            found = sum(row[-1] for row in bounds)
+            if limit is None or found == limit or count >= len(slices):
+                return bounds
+            count = math.ceil(count * (1.25 * (skip + limit) / (skip + found) if found else 8))
 
     async def spans(self, attempts: Sequence[Attempt]) -> dict[Key, list[Span]]:
         """Up to `MAX_SPANS` for each attempt that has any, in the order in which they ended."""
         found: dict[Key, list[Span]] = defaultdict(list)
         async with contextlib.aclosing(self.all_spans(attempts)) as batches:
             async for batch in batches:
-                for key, span in batch:
-                    if len(spans := found[key]) < MAX_SPANS:
-                        spans.append(span)
-        return {key: sorted(spans) for key, spans in found.items()}
+                for key, spans in batch:
+                    found[key] += spans[: MAX_SPANS - len(found[key])]
+        return {key: sorted(spans) for key, spans in found.items() if spans}
 
     async def all_spans(
         self, attempts: Sequence[Attempt]
-    ) -> AsyncGenerator[list[tuple[Key, Span]], None]:
-        """Each span of the attempts once, a few at a time."""
+    ) -> AsyncGenerator[list[tuple[Key, list[Span]]], None]:
+        """Each span of the attempts once, a few at a time. An attempt may come several times."""
         if not (wanted := {attempt.key for attempt in attempts}):
             return
         ids = sorted({attempt.task_id for attempt in attempts})
@@ -173,19 +188,23 @@ class Tasks:
             for task_id, number, packed, kind, process, ip, node in rows:
                 if key != (task_id, number):
                     key, seen = (task_id, number), set()
+                spans = []
                 for span in _unpacked(packed) if key in wanted else ():
                     if (digest := hash((span, kind, process))) not in seen:
                         seen.add(digest)
-                        batch.append((key, Span(*span, kind, process, ip, node or "")))
+                        end, start = span.end_time, span.start_time
+                        name, extra = span.event_name, span.extra_data
+                        spans.append(Span(end, start, name, extra, kind, process, ip, node or ""))
+                batch.append((key, spans))
             yield batch
 
     def _within(self, first: str, last: str) -> "Tasks":
         return Tasks(self._parts.within(first, last), self._ends)
 
 
-def _unpacked(text: str) -> list[tuple[int, int, str, str]]:
+def _unpacked(text: str) -> list[schema.Span]:
     try:
-        return [(s.end_time, s.start_time, s.event_name, s.extra_data) for s in _SPANS.decode(text)]
+        return _SPANS.decode(text)
     except BAD_JSON:
         return []
 

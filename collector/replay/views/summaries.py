@@ -12,13 +12,14 @@ from collector.history.index.attempt import TIME_COLUMNS
 from collector.history.index.tasks import ORDER, Tasks
 from collector.history.tables import listing
 from collector.history.values import Json
-from collector.replay.views.tasks import Selection, count, milliseconds
+from collector.replay.views.tasks import Selection, milliseconds
 
 # The tree has an entry for each task, and a browser asks for it every few seconds.
 MAX_LINEAGE = 10_000
 # Some programs give each task a name of its own.
 MAX_NAMES = 10_000
 _MAX_DEPTH = 60
+_CREATED = f"coalesce({', '.join(TIME_COLUMNS.values())}, 0)"
 _RUNNING = ("RUNNING", "RUNNING_IN_RAY_GET", "RUNNING_IN_RAY_WAIT")
 _WAITING = (
     "PENDING_ARGS_AVAIL",
@@ -77,11 +78,14 @@ async def by_name(tasks: Tasks, chosen: Selection) -> Json:
 
 async def by_lineage(tasks: Tasks, chosen: Selection, actor_names: Mapping[str, str]) -> Json:
     # A tree of the earliest tasks has no gaps, since parents are older than their children.
+    # Finding the last one's time first spares DuckDB from sorting all the others.
+    sql = f"SELECT min({_CREATED}, {MAX_LINEAGE})[-1], count(*) FROM attempts WHERE {chosen.where}"
+    [(last, total)] = await tasks.query(sql, chosen.parameters)
     earliest = f"""
-        SELECT {", ".join(_Task._fields)} FROM attempts WHERE {chosen.where}
-        ORDER BY coalesce({", ".join(TIME_COLUMNS.values())}, 0), {ORDER} LIMIT {MAX_LINEAGE}"""
-    rows = await tasks.query(f"FROM ({earliest}) ORDER BY {ORDER}", chosen.parameters)
-    shown, total = [_Task(*row) for row in rows], await count(tasks, chosen)
+        SELECT {", ".join(_Task._fields)} FROM attempts WHERE {chosen.where} AND {_CREATED} <= $last
+        ORDER BY {_CREATED}, {ORDER} LIMIT {MAX_LINEAGE}"""
+    sql = f"FROM ({earliest}) ORDER BY {ORDER}"
+    shown = [_Task(*row) for row in await tasks.query(sql, {**chosen.parameters, "last": last})]
     tree = await asyncio.to_thread(_tree, shown, actor_names)
     summary = _summary(Counter(task.type for task in shown), tree, "lineage")
     cut = f"Only the first {len(shown)} tasks are shown." if len(shown) < total else ""

@@ -6,6 +6,8 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from collector.history.index.attempt import Attempt, Span
 from collector.history.index.tasks import Tasks
 from collector.history.tables import Filter
@@ -42,6 +44,19 @@ class Selection(NamedTuple):
 
     where: str
     parameters: dict[str, str]
+
+
+# A list has ten of these for each task, and a dict takes twice as long to build and to encode.
+class _Event(msgspec.Struct, gc=False):
+    state: str
+    created_ms: float
+
+
+class _SpanEvent(msgspec.Struct, gc=False):
+    start_time: float
+    end_time: float
+    extra_data: Json
+    event_name: str
 
 
 def selection(filters: Sequence[Filter], exclude_driver: bool = True) -> Selection:
@@ -93,10 +108,10 @@ def _details(attempt: Attempt, spans: list[Span], stopped_ns: int | None) -> Jso
         times[attempt.state] = attempt.ended_ns
     row = {
         "language": attempt.language,
-        "required_resources": json_object(attempt.required_resources),
+        "required_resources": _shared_object(attempt.required_resources),
         "runtime_env_info": _runtime_env(attempt.runtime_env or ""),
         "placement_group_id": attempt.placement_group_id,
-        "events": [{"state": state, "created_ms": milliseconds(ns)} for state, ns in times.items()],
+        "events": [_Event(state, ns // 1e6) for state, ns in times.items()],
         "profiling_data": _profiling_data(attempt, spans),
         "creation_time_ms": milliseconds(attempt.pending_args_avail_ns),
         "start_time_ms": milliseconds(attempt.running_ns),
@@ -105,13 +120,22 @@ def _details(attempt: Attempt, spans: list[Span], stopped_ns: int | None) -> Jso
         "error_message": message and _ESCAPE.sub("", message),
         "is_debugger_paused": None,
         "call_site": attempt.call_site,
-        "label_selector": json_object(attempt.label_selector),
-        "fallback_strategy": {"options": []} | snake_keys(json_object(attempt.fallback_strategy)),
+        "label_selector": _shared_object(attempt.label_selector),
+        "fallback_strategy": _fallback_strategy(attempt.fallback_strategy),
     }
     if attempt.ended_ns is None and stopped_ns is not None:
         # Without an end, Ray's UI would go on counting by the viewer's clock.
         row |= {"end_time_ms": milliseconds(max([stopped_ns, *times.values()])), "cut_off": True}
     return row
+
+
+# Most tasks of a job have the same demands and environment.
+_shared_object = functools.lru_cache(16)(json_object)
+
+
+@functools.lru_cache(16)
+def _fallback_strategy(text: str | None) -> Json:
+    return {"options": [], **snake_keys(json_object(text))}
 
 
 @functools.lru_cache(16)
@@ -133,12 +157,7 @@ def _profiling_data(attempt: Attempt, spans: list[Span]) -> Json:
         "component_id": process.component_id,
         "node_ip_address": process.ip,
         "events": [
-            {
-                "start_time": span.start / 1e6,
-                "end_time": span.end / 1e6,
-                "extra_data": json_object(span.extra),
-                "event_name": span.name,
-            }
+            _SpanEvent(span.start / 1e6, span.end / 1e6, json_object(span.extra), span.name)
             for span in spans
         ],
     }
