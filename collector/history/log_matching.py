@@ -11,6 +11,7 @@ from collector.history.errors import BadParameter
 
 _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
 _STYLING = re.compile(rb"\x1b\[[0-9;]*[mKk]")  # also after the text was put in lower case
+_CACHED_BYTES = 64 * 2**10
 _ONE_WORD = re.compile(r"\w+")
 # grep's classes inside brackets, which Python would take for a set of letters.
 _CLASS = re.compile(r"\[:(alnum|alpha|blank|digit|lower|space|upper|xdigit):\]")
@@ -121,7 +122,7 @@ class Scanner:
                 if start <= at:
                     break
                 start = data.rfind(b"\n", 0, start - 1) + 1
-            self._number += _count_lines(data[at:start])
+            self._number += _count_lines(data, at, start)
             at = max(at, start)
 
         for start in self._pattern.candidates(block):
@@ -140,9 +141,10 @@ class Scanner:
             self._number, self._kept = self._number + self._kept.count(b"\n"), b""
 
 
-def _count_lines(data: bytes) -> int:
-    # Five times as fast as `count`, which looks at one byte at a time.
-    return len(data) - len(data.replace(b"\n", b""))
+def _count_lines(data: bytes, start: int, end: int) -> int:
+    # On parts that fit the processor's cache, `replace` is five times as fast as `count`.
+    parts = (data[at : min(end, at + _CACHED_BYTES)] for at in range(start, end, _CACHED_BYTES))
+    return sum(len(part) - len(part.replace(b"\n", b"")) for part in parts)
 
 
 def _end_of_line(data: bytes, start: int) -> int:
