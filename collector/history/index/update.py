@@ -18,7 +18,7 @@ from collector.history.unpacking import BrokenObject
 from collector.stores.base import Entry
 
 # Batches grow with the session: small ones keep memory low, and large ones make fewer parts.
-BATCH_BYTES = 32 * 2**20
+BATCH_BYTES = 24 * 2**20
 _MAX_BATCH_BYTES = 128 * 2**20
 # Each slice of a merge reads a little of every part, so they are merged before they are many.
 MAX_PARTS = 96
@@ -95,7 +95,7 @@ class Update:
     async def _start_folding(self) -> None:
         self._folding.append(asyncio.create_task(self._fold(self._batch)))
         self._batch = Batch()
-        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 8, _MAX_BATCH_BYTES)
+        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 6, _MAX_BATCH_BYTES)
         await self._wait(database.FOLDS_AT_ONCE)
 
     async def _wait(self, left: int) -> None:

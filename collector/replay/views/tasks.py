@@ -14,21 +14,57 @@ from collector.history.tables import Filter
 from collector.history.values import Json, dig, json_object, snake_keys
 
 ROWS_AT_A_TIME = 200
-_BRIEF = [
-    "task_id",
-    "attempt_number",
-    "name",
-    "state",
-    "job_id",
-    "actor_id",
-    "type",
-    "func_or_class_name",
-    "parent_task_id",
-    "node_id",
-    "worker_id",
-    "worker_pid",
-    "error_type",
-]
+
+
+# Rows are structs, since a dict takes twice as long to build and to encode.
+class Brief(msgspec.Struct, gc=False, omit_defaults=True):
+    task_id: str
+    attempt_number: int
+    name: str
+    state: str
+    job_id: str
+    actor_id: str | None
+    type: str
+    func_or_class_name: str
+    parent_task_id: str
+    node_id: str | None
+    worker_id: str | None
+    worker_pid: int | None
+    error_type: str | None
+
+
+class _Event(msgspec.Struct, gc=False):
+    state: str
+    created_ms: float
+
+
+class _SpanEvent(msgspec.Struct, gc=False):
+    start_time: float
+    end_time: float
+    extra_data: Json
+    event_name: str
+
+
+class _Detailed(Brief, kw_only=True):
+    language: str
+    required_resources: Json
+    runtime_env_info: Json
+    placement_group_id: str | None
+    events: list[_Event]
+    profiling_data: Json
+    creation_time_ms: float | None
+    start_time_ms: float | None
+    end_time_ms: float | None
+    task_log_info: Json | None
+    error_message: str | None
+    is_debugger_paused: None
+    call_site: str | None
+    label_selector: Json
+    fallback_strategy: Json
+    cut_off: bool = False
+
+
+_BRIEF = Brief.__struct_fields__
 _brief_cells = operator.attrgetter(*_BRIEF)
 _FILTERS = (*_BRIEF, "language", "placement_group_id", "is_debugger_paused")
 _NUMBERS = ("attempt_number", "worker_pid")
@@ -44,19 +80,6 @@ class Selection(NamedTuple):
 
     where: str
     parameters: dict[str, str]
-
-
-# A list has ten of these for each task, and a dict takes twice as long to build and to encode.
-class _Event(msgspec.Struct, gc=False):
-    state: str
-    created_ms: float
-
-
-class _SpanEvent(msgspec.Struct, gc=False):
-    start_time: float
-    end_time: float
-    extra_data: Json
-    event_name: str
 
 
 def selection(filters: Sequence[Filter], exclude_driver: bool = True) -> Selection:
@@ -80,13 +103,12 @@ async def count(tasks: Tasks, chosen: Selection) -> int:
 
 async def rows(
     tasks: Tasks, chosen: Selection, wanted: range, detail: bool, stopped_ns: int | None
-) -> AsyncIterator[list[Json]]:
+) -> AsyncIterator[list[Brief]]:
     async for page in tasks.pages(*chosen, skip=wanted.start, limit=len(wanted)):
         spans = await tasks.spans(page) if detail else {}
         for start in range(0, len(page), ROWS_AT_A_TIME):
             yield [
-                _brief(attempt)
-                | (_details(attempt, spans.get(attempt.key, []), stopped_ns) if detail else {})
+                _row(attempt, spans.get(attempt.key, []) if detail else None, stopped_ns)
                 for attempt in page[start : start + ROWS_AT_A_TIME]
             ]
 
@@ -96,36 +118,35 @@ def milliseconds(ns: int | None) -> float | None:
     return None if ns is None else ns // 1e6
 
 
-def _brief(attempt: Attempt) -> Json:
-    row = dict(zip(_BRIEF, _brief_cells(attempt), strict=True))
-    row["parent_task_id"] = attempt.parent_task_id or ""
-    return row
-
-
-def _details(attempt: Attempt, spans: list[Span], stopped_ns: int | None) -> Json:
+def _row(attempt: Attempt, spans: list[Span] | None, stopped_ns: int | None) -> Brief:
+    """Without `spans`, the row is brief."""
+    attempt.parent_task_id = attempt.parent_task_id or ""
+    if spans is None:
+        return Brief(*_brief_cells(attempt))
     times, message = attempt.times, attempt.error_message
     if attempt.ended_ns is not None:
         times[attempt.state] = attempt.ended_ns
-    row = {
-        "language": attempt.language,
-        "required_resources": _shared_object(attempt.required_resources),
-        "runtime_env_info": _runtime_env(attempt.runtime_env or ""),
-        "placement_group_id": attempt.placement_group_id,
-        "events": [_Event(state, ns // 1e6) for state, ns in times.items()],
-        "profiling_data": _profiling_data(attempt, spans),
-        "creation_time_ms": milliseconds(attempt.pending_args_avail_ns),
-        "start_time_ms": milliseconds(attempt.running_ns),
-        "end_time_ms": milliseconds(attempt.ended_ns),
-        "task_log_info": attempt.log_fields or None,
-        "error_message": message and _ESCAPE.sub("", message),
-        "is_debugger_paused": None,
-        "call_site": attempt.call_site,
-        "label_selector": _shared_object(attempt.label_selector),
-        "fallback_strategy": _fallback_strategy(attempt.fallback_strategy),
-    }
+    row = _Detailed(
+        *_brief_cells(attempt),
+        language=attempt.language,
+        required_resources=_shared_object(attempt.required_resources),
+        runtime_env_info=_runtime_env(attempt.runtime_env or ""),
+        placement_group_id=attempt.placement_group_id,
+        events=[_Event(state, ns // 1e6) for state, ns in times.items()],
+        profiling_data=_profiling_data(attempt, spans),
+        creation_time_ms=milliseconds(attempt.pending_args_avail_ns),
+        start_time_ms=milliseconds(attempt.running_ns),
+        end_time_ms=milliseconds(attempt.ended_ns),
+        task_log_info=attempt.log_fields or None,
+        error_message=message and _ESCAPE.sub("", message),
+        is_debugger_paused=None,
+        call_site=attempt.call_site,
+        label_selector=_shared_object(attempt.label_selector),
+        fallback_strategy=_fallback_strategy(attempt.fallback_strategy),
+    )
     if attempt.ended_ns is None and stopped_ns is not None:
         # Without an end, Ray's UI would go on counting by the viewer's clock.
-        row |= {"end_time_ms": milliseconds(max([stopped_ns, *times.values()])), "cut_off": True}
+        row.end_time_ms, row.cut_off = milliseconds(max([stopped_ns, *times.values()])), True
     return row
 
 
