@@ -105,12 +105,31 @@ async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
             assert [each async for page in pages for each in page] == expected[skip:][:limit]
 
 
+async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_stale):
+    def env(number):
+        return f"{number:05}" * 12_000
+
+    plain, heavy = range(1, 4001), range(4001, 6001)
+    stored.events([event for n in plain for event in finished(n, "plain")])
+    stored.events([made.task(n, serializedRuntimeEnv=env(n))[0] for n in heavy], zipped=True)
+    session = opened(stored)
+    await session.history()
+    # These few bytes replace the rows of all the heavy tasks.
+    stored.events([finished(n, "")[1] for n in heavy])
+    found = []
+    async for page in (await session.history()).tasks.pages("state = 'FINISHED'", {}, skip=4000):
+        assert sum(len(each.runtime_env) for each in page) < 8 * 2**20
+        found += [int(each.task_id[:16], 16) for each in page]
+        assert page[-1].runtime_env == env(found[-1])
+    assert found == list(heavy)
+
+
 async def test_only_the_new_lines_of_a_grown_object_are_folded(stored, monkeypatch, always_stale):
     begun, more = lines(finished(1, "a")) + b"junk\n", lines(finished(2, "b"))
     key, session = stored.segment(gzip.compress(begun + more[:9]), zipped=True), opened(stored)
     assert (await names(session), session.problems.bad_lines) == (["a"], 2)
     folded, fold = [], update.folding.fold
-    monkeypatch.setattr(update.folding, "fold", lambda c, b: folded.append(b.size) or fold(c, b))
+    monkeypatch.setattr(update.folding, "fold", lambda c, b: folded.append(b.weight) or fold(c, b))
     stored.put(key, gzip.compress(begun + more))
     assert (await names(session), session.problems.bad_lines) == (["a", "b"], 1)
     assert folded == [len(more)]

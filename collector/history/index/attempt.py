@@ -90,6 +90,8 @@ class Attempt(msgspec.Struct, gc=False):
     stderr_start: int | None
     stderr_end: int | None
 
+    text_bytes: int  # of its tracebacks, its runtime environment and its call site
+
     @property
     def key(self) -> tuple[str, int]:
         return self.task_id, self.attempt_number

@@ -6,6 +6,8 @@ from collector.history.index.database import Connection
 
 # A page of tasks reads whole row groups, so larger ones cost it memory and time.
 _GROUP_ROWS = 6144
+_LONG_TEXTS = ("reported_error", "span_traceback", "runtime_env", "call_site")
+TEXT_BYTES = " + ".join(f"coalesce(strlen({column}), 0)" for column in _LONG_TEXTS)
 
 # What follows from the folded columns. A task id is 8 bytes of its own, 12 of its actor's and 4 of
 # its job's, so an attempt whose definition was lost still has a type, an actor and a job.
@@ -33,12 +35,11 @@ _DERIVED = f"""
     if(end_source = 'span', if(span_traceback IS NULL, 'FINISHED', 'FAILED'),
         reported_state) AS state,
     if(state = 'FAILED', if(end_source = 'span', 'TASK_EXECUTION_EXCEPTION',
-        split_part(reported_error, ' ', 1)), NULL) AS error_type,
-    if(state = 'FAILED', if(end_source = 'span', span_traceback,
-        reported_error[strpos(reported_error, ' ') + 1:]), NULL) AS error_message,
+        left(reported_error, strpos(reported_error, ' ') - 1)), NULL) AS error_type,
     -- Ray lists neither threads, which have only spans, nor a restarted actor's `__init__`.
     defined_type IS NOT NULL OR (reported_state != 'NIL' AND type != 'ACTOR_CREATION_TASK')
-        AS is_listed
+        AS is_listed,
+    {TEXT_BYTES} AS text_bytes
 """
 
 

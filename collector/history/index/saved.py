@@ -13,7 +13,7 @@ from collector.history.index.decoding import Bookmark
 from collector.history.index.parts import Part, Parts
 
 # Raise this with any change to what the files hold.
-_FORMAT = 3
+_FORMAT = 4
 _CONTENTS = "contents"
 
 
@@ -59,7 +59,7 @@ def folder_of(location: str, prefix: str) -> cache.Folder:
 
 def save(folder: cache.Folder, index: Index) -> None:
     assert index.parts and index.lives
-    parts = [(p.attempts.name, p.profiles.name, p.size, p.low, p.high) for p in index.parts]
+    parts = [(p.attempts.name, p.profiles.name, p.weight, p.low, p.high) for p in index.parts]
     contents = _Contents(index.objects, parts, bool(index.parts.recent), index.lives.name)
     files, kept = {file.name: file for file in index.files}, set(folder.names())
     # An index that is larger than the cache would push out every other, and then go itself.

@@ -20,6 +20,10 @@ from collector.history.values import BAD_JSON, LAST_NS, parse_time
 
 # DuckDB's buffers are a few times as large as the longest line.
 _MAX_LINE_BYTES = 8 * 2**20
+# Most of a usual event is never kept. What makes one longer, such as a traceback or a runtime
+# environment, is kept whole, and is copied several times on its way through DuckDB.
+_USUAL_EVENT_BYTES = 1500
+WEIGHT_OF_TEXT = 15
 _NULL_BYTES = len(b"null")
 # Spans need the id of the node that sent them, so they keep that much of their envelope.
 _PROFILE = b'{"eventType":"","nodeId":%b,"taskProfileEvents":%b}'
@@ -70,7 +74,7 @@ class Payloads:
 
 class Batch:
     def __init__(self) -> None:
-        self.size = 0  # of the whole events
+        self.weight = 0  # the bytes of usual events that would take as much memory to fold
         self.lifecycles = Payloads(b'{"eventType":"","taskLifecycleEvent":%b}\n')
         self.profiles = Payloads(b"%b\n")
         self.definitions = Payloads(b'{"eventType":"","taskDefinitionEvent":%b}\n')
@@ -79,7 +83,6 @@ class Batch:
 
     def add(self, key: str, block: bytes, *, is_suspect: bool = False) -> tuple[list[Event], int]:
         """Returns the events that are not about tasks, and the number of bad lines found so far."""
-        self.size += len(block)
         if not is_suspect and len(block) <= _MAX_LINE_BYTES:
             with contextlib.suppress(*BAD_JSON):
                 return self._cut(key, block)
@@ -117,6 +120,8 @@ class Batch:
                 places.append(place)
         for kind, payloads in zip(self._kinds, found, strict=True):
             kind.add(key, payloads)
+        more = len(block) - _USUAL_EVENT_BYTES * (sum(map(len, found)) + len(places))
+        self.weight += len(block) + WEIGHT_OF_TEXT * max(0, more)
         if not places:
             return [], 0
         lines = _WHOLE.decode_lines(block)

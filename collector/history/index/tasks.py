@@ -23,6 +23,7 @@ ORDER = "task_id, attempt_number DESC"
 # A task that submits others has a span for each of them.
 MAX_SPANS = 10_000
 PAGE_ROWS = 2500
+_ROW_BYTES = 2048
 _WITH = re.compile(r"(?:\s|--.*\n)*WITH(?:\s+RECURSIVE)?\b", re.IGNORECASE)
 _SPANS = msgspec.json.Decoder(list[schema.Span], strict=False)
 
@@ -30,6 +31,9 @@ _DEFAULTS = {
     "func_or_class_name": "coalesce(defined_function, '')",
     "language": "coalesce(defined_language, 'PYTHON')",
     "is_detached": "coalesce(defined_detached, false)",
+    # It can be long, so the files hold no second copy of it.
+    "error_message": """if(state = 'FAILED', if(end_source = 'span', span_traceback,
+        substr(reported_error, strpos(reported_error, ' ') + 1)), NULL)""",
 }
 # Ray's GCS fails an attempt when its worker dies or its job ends, and sends no event about that.
 _INFERRED = {
@@ -48,11 +52,13 @@ _ATTEMPTS = """
     LEFT JOIN {ends} job ON job.kind = 'job'
         AND job.id = if(defined_detached OR actor.id IS NOT NULL, NULL, job_id)
     WHERE is_listed AND ended_ns IS NULL"""
+# A row with long texts takes the room of several, so that a page's memory stays small.
 _PAGES = f"""
     SELECT min(task_id), max(task_id), arg_min(attempt_number, place), count(*) FROM (
-        SELECT *, row_number() OVER (ORDER BY {ORDER}) - 1 AS place FROM (
-            SELECT task_id, attempt_number FROM attempts WHERE {{where}} {{cut}}))
-    WHERE place >= {{skip}} GROUP BY (place - {{skip}}) // {{rows}} ORDER BY min(place)"""
+        SELECT *, sum(1 + text_bytes // {_ROW_BYTES}) OVER earlier - 1 AS place FROM (
+            SELECT task_id, attempt_number, text_bytes FROM attempts WHERE {{where}} {{cut}})
+        WINDOW earlier AS (ORDER BY {ORDER} ROWS UNBOUNDED PRECEDING))
+    GROUP BY place // {{rows}} ORDER BY min(place)"""
 
 
 class Tasks:
@@ -145,9 +151,9 @@ class Tasks:
         self, where: str, parameters: Parameters, skip: int, limit: int | None
     ) -> list[Row]:
         """Only keys are sorted. The wide rows of a page then come from a short range of ids."""
-        cut = "" if limit is None else f"ORDER BY {ORDER} LIMIT {skip + limit:d}"
+        cut = f"ORDER BY {ORDER} LIMIT {'ALL' if limit is None else int(limit)} OFFSET {skip:d}"
         where = f"({where}) AND task_id < $high"
-        sql = _PAGES.format(where=where, cut=cut, skip=int(skip), rows=PAGE_ROWS)
+        sql = _PAGES.format(where=where, cut=cut, rows=PAGE_ROWS)
         # A list seldom reaches past the first few slices, so the others are read only if it does.
         slices = self._parts.slices
         count = len(slices) if limit is None else 1

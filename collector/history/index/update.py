@@ -58,7 +58,7 @@ class Update:
                 new.bad_tail += 0 if is_final else bad
                 if others:
                     self._keep(others)
-                if self._batch.size >= self._batch_bytes:
+                if self._batch.weight >= self._batch_bytes:
                     await self._start_folding()
                 if count % _BLOCKS_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
@@ -68,7 +68,7 @@ class Update:
     async def finish(self, report: parts.Report) -> Index:
         tasks, lives = self._index.parts, self._index.lives
         # A session with no tasks gets an empty part, so that queries have a table to read.
-        if self._batch.size or not (tasks or self._folding):
+        if self._batch.weight or not (tasks or self._folding):
             await self._start_folding()
         if self._folding:
             await self._wait(0)
@@ -104,7 +104,7 @@ class Update:
 
     async def _fold(self, batch: Batch) -> None:
         result = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
-        self._folded.append(parts.Part(result.attempts, result.profiles, batch.size))
+        self._folded.append(parts.Part(result.attempts, result.profiles, batch.weight))
         for key, count in result.bad_lines.items():
             self._objects[key].bad_lines += count
         if len(self._folded) >= MAX_PARTS:
