@@ -124,6 +124,24 @@ async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_s
     assert found == list(heavy)
 
 
+async def test_a_task_that_submitted_a_million_others_keeps_every_span(stored):
+    def submitted(first):
+        [event] = made.span(1)
+        event["taskProfileEvents"]["profileEvents"]["events"] = [
+            {"startTime": str(n), "eventName": "submit_task", "extraData": "{}" + " " * 100}
+            for n in range(first, first + 1000)
+        ]
+        return event
+
+    stored.events(finished(1, "parent"))
+    for first in range(0, 10**6, 250_000):
+        stored.events(map(submitted, range(first, first + 250_000, 1000)), zipped=True)
+    tasks = (await opened(stored).history()).tasks
+    batches = tasks.all_spans(await tasks.select("true"))
+    starts = [span.start async for batch in batches for _, spans in batch for span in spans]
+    assert sorted(starts) == list(range(10**6))
+
+
 async def test_only_the_new_lines_of_a_grown_object_are_folded(stored, monkeypatch, always_stale):
     begun, more = lines(finished(1, "a")) + b"junk\n", lines(finished(2, "b"))
     key, session = stored.segment(gzip.compress(begun + more[:9]), zipped=True), opened(stored)

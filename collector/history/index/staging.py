@@ -24,6 +24,8 @@ _MAX_LINE_BYTES = 8 * 2**20
 # environment, is kept whole, and is copied several times on its way through DuckDB.
 _USUAL_EVENT_BYTES = 1500
 WEIGHT_OF_TEXT = 15
+_LONG_PROFILE_BYTES = 2048
+_SPANS_IN_A_ROW = 12
 _NULL_BYTES = len(b"null")
 # Spans need the id of the node that sent them, so they keep that much of their envelope.
 _PROFILE = b'{"eventType":"","nodeId":%b,"taskProfileEvents":%b}'
@@ -111,7 +113,8 @@ class Batch:
             if len(payload := event.task_lifecycle_event) > _NULL_BYTES:
                 lifecycles.append(payload)
             elif len(payload := event.task_profile_events) > _NULL_BYTES:
-                profiles.append(_PROFILE % (event.node_id, payload))
+                for short in (payload,) if len(payload) < _LONG_PROFILE_BYTES else _split(payload):
+                    profiles.append(_PROFILE % (event.node_id, short))
             elif len(payload := event.task_definition_event) > _NULL_BYTES:
                 definitions.append(payload)
             elif len(payload := event.actor_task_definition_event) > _NULL_BYTES:
@@ -128,6 +131,20 @@ class Batch:
         others = decode_lines(b"\n".join(lines[place] for place in places))
         good = [event for event in others if event and _has_valid_times(event)]
         return [event for event in good if _has_payload(event)], len(others) - len(good)
+
+
+def _split(profile: Raw) -> list[bytes]:
+    """Profiles with a few of its spans each.
+
+    A driver has a span for each task that it submits, and DuckDB holds thousands of rows at once.
+    """
+    outer = msgspec.json.decode(profile, type=dict[str, Raw])
+    inner = msgspec.json.decode(outer.get("profileEvents", b"{}"), type=dict[str, Raw])
+    spans = msgspec.json.decode(inner.get("events", b"[]"), type=list[Raw])
+    lists = (spans[at : at + _SPANS_IN_A_ROW] for at in range(0, len(spans), _SPANS_IN_A_ROW))
+    return [
+        msgspec.json.encode({**outer, "profileEvents": {**inner, "events": some}}) for some in lists
+    ]
 
 
 def _clean(block: bytes) -> tuple[list[bytes], int]:
