@@ -1,8 +1,8 @@
 """The payloads of task events, in a scratch file for each kind, for DuckDB to read.
 
-DuckDB is three times as fast on bare payloads of one kind as on mixed events, and Python can cut
-them out without decoding them. Python decodes them only for a batch that DuckDB has refused: to
-count and drop the bad ones, and to bring the others into Ray's usual form.
+DuckDB reads bare payloads of one kind much faster than mixed events, and Python can cut them out
+without decoding them. Python decodes them only for a batch that DuckDB has refused: to count and
+drop the bad ones, and to bring the others into Ray's usual form.
 """
 
 import contextlib
@@ -20,9 +20,8 @@ from collector.history.values import BAD_JSON, LAST_NS, parse_time
 
 # DuckDB's buffers are a few times as large as the longest line.
 _MAX_LINE_BYTES = 8 * 2**20
-# Most of a usual event is never kept. What makes one longer, such as a traceback or a runtime
+# Most of a usual event is never kept. What makes a payload longer, such as a traceback or a runtime
 # environment, is kept whole, and is copied several times on its way through DuckDB.
-_USUAL_EVENT_BYTES = 1500
 WEIGHT_OF_TEXT = 15
 _LONG_PROFILE_BYTES = 2048
 _SPANS_IN_A_ROW = 12
@@ -47,10 +46,11 @@ _WHOLE = msgspec.json.Decoder(Raw)
 class Payloads:
     """JSON lines of one kind."""
 
-    def __init__(self, as_event: bytes) -> None:
+    def __init__(self, as_event: bytes, usual_bytes: int) -> None:
         """`as_event` makes an event of a line again, which takes the place of its `%b`."""
         self.file = cache.File()
         self._as_event = as_event
+        self._usual_bytes = usual_bytes
         self._blocks: list[tuple[str, int]] = []  # the key of each one's object, and its size
         self._writer = open(self.file.path, "wb", buffering=2**18)  # noqa: SIM115
 
@@ -59,9 +59,13 @@ class Payloads:
         """No line is longer than this."""
         return max((size for _, size in self._blocks), default=0)
 
-    def add(self, key: str, payloads: list[Raw | bytes]) -> None:
-        if payloads:
-            self._blocks.append((key, self._writer.write(b"\n".join([*payloads, b""]))))
+    def add(self, key: str, payloads: list[Raw | bytes]) -> int:
+        """Returns by how many bytes they are longer than usual."""
+        if not payloads:
+            return 0
+        size = self._writer.write(b"\n".join([*payloads, b""]))
+        self._blocks.append((key, size))
+        return max(0, size - self._usual_bytes * len(payloads))
 
     def close(self) -> None:
         self._writer.close()
@@ -77,10 +81,10 @@ class Payloads:
 class Batch:
     def __init__(self) -> None:
         self.weight = 0  # the bytes of usual events that would take as much memory to fold
-        self.lifecycles = Payloads(b'{"eventType":"","taskLifecycleEvent":%b}\n')
-        self.profiles = Payloads(b"%b\n")
-        self.definitions = Payloads(b'{"eventType":"","taskDefinitionEvent":%b}\n')
-        self.actor_definitions = Payloads(b'{"eventType":"","actorTaskDefinitionEvent":%b}\n')
+        self.lifecycles = Payloads(b'{"eventType":"","taskLifecycleEvent":%b}\n', 400)
+        self.profiles = Payloads(b"%b\n", 1400)
+        self.definitions = Payloads(b'{"eventType":"","taskDefinitionEvent":%b}\n', 700)
+        self.actor_definitions = Payloads(b'{"eventType":"","actorTaskDefinitionEvent":%b}\n', 700)
         self._kinds = (self.lifecycles, self.profiles, self.definitions, self.actor_definitions)
 
     def add(self, key: str, block: bytes, *, is_suspect: bool = False) -> tuple[list[Event], int]:
@@ -121,10 +125,8 @@ class Batch:
                 actor_definitions.append(payload)
             else:
                 places.append(place)
-        for kind, payloads in zip(self._kinds, found, strict=True):
-            kind.add(key, payloads)
-        more = len(block) - _USUAL_EVENT_BYTES * (sum(map(len, found)) + len(places))
-        self.weight += len(block) + WEIGHT_OF_TEXT * max(0, more)
+        longer = sum(kind.add(key, some) for kind, some in zip(self._kinds, found, strict=True))
+        self.weight += len(block) + WEIGHT_OF_TEXT * longer
         if not places:
             return [], 0
         lines = _WHOLE.decode_lines(block)
