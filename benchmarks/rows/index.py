@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import http.client
-import json
 import shutil
 import tempfile
 import time
@@ -11,6 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+import msgspec
+from msgspec import Raw
 
 from benchmarks import sessions
 from benchmarks.bucket import Bucket
@@ -47,12 +49,14 @@ class _Server:
         """Checks that the answer counts `total` tasks, and returns the moment it had arrived."""
         with self.open(_address(session) + uri) as response:
             body, arrived = response.read(), time.monotonic()
-        found = json.loads(body)["data"]["result"]
-        is_short = uri.startswith(_TASKS) and len(found["result"]) != min(total, 10_000)
-        if found["total"] != total or is_short:
-            raise self.process.failure(
-                f"{uri} has {found['total']} tasks of {total}, or lacks rows"
-            )
+        # Decoding the rows would hold up the thread that times /healthz for a second.
+        found = _member(_member(body, "data"), "result")
+        counted = int(bytes(_member(found, "total")))
+        is_short = uri.startswith(_TASKS) and min(total, 10_000) != len(
+            msgspec.json.decode(_member(found, "result"), type=list[Raw])
+        )
+        if counted != total or is_short:
+            raise self.process.failure(f"{uri} has {counted} tasks of {total}, or lacks rows")
         return arrived
 
     def first_list(self, tasks: int) -> Figures:
@@ -130,6 +134,10 @@ def many_users(rig: Rig) -> Figures:
             "longest /healthz, seconds": max(waits, default=0),
             "peak MiB": server.process.peak_mib(),
         }
+
+
+def _member(text: bytes | Raw, name: str) -> Raw:
+    return msgspec.json.decode(text, type=dict[str, Raw])[name]
 
 
 def _address(session: int) -> str:
