@@ -11,7 +11,7 @@ import pytest
 
 from collector.common import clock
 from collector.history import session as sessions
-from collector.history.index import cache, parts, update
+from collector.history.index import cache, database, parts, update
 from collector.history.session import Session
 from collector.settings import SettingsError
 from tests.replay import stored as made
@@ -29,6 +29,14 @@ def home(tmp_path, monkeypatch):
 def always_stale(monkeypatch):
     monkeypatch.setattr(sessions, "GROWING_SECONDS", 0)
     monkeypatch.setattr(sessions, "STILL_SECONDS", 0)
+
+
+@pytest.fixture
+def usual_memory():
+    """`collector metrics` lowers the process's limit, and other tests run it in this process."""
+    database._shared.cache_clear()
+    yield
+    database._shared.cache_clear()
 
 
 def opened(stored):
@@ -105,7 +113,7 @@ async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
             assert [each async for page in pages for each in page] == expected[skip:][:limit]
 
 
-async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_stale):
+async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_stale, usual_memory):
     def env(number):
         return f"{number:05}" * 12_000
 
@@ -124,7 +132,7 @@ async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_s
     assert found == list(heavy)
 
 
-async def test_a_task_that_submitted_a_million_others_keeps_every_span(stored):
+async def test_a_task_that_submitted_a_million_others_keeps_every_span(stored, usual_memory):
     def submitted(first):
         [event] = made.span(1)
         event["taskProfileEvents"]["profileEvents"]["events"] = [
