@@ -91,6 +91,7 @@ def replay(data):
     with contextlib.suppress(BrokenObject):
         for block in blocks_of(data, Bookmark()):
             staged.add("key", block, is_suspect=not block.endswith(b"\n"))
+    staged.close()
     folding.fold(database.cursor(), staged)
 
 

@@ -96,6 +96,25 @@ async def test_slices_and_later_events_give_what_one_fold_gives(
     assert await first.select("true") == before != expected[0]
 
 
+async def test_a_batch_holds_nothing_of_the_one_whose_files_it_took(stored, monkeypatch):
+    monkeypatch.setattr(update, "BATCH_BYTES", 1)
+    # Each is shorter than the one before, so what was left of that would be half a line.
+    expected = ["x" * (40 - number) for number in range(8)]
+    for number, name in enumerate(expected, 1):
+        stored.events(finished(number, name))
+    session = opened(stored)
+    monkeypatch.delattr(update.Batch, "cleaned")
+    assert await names(session) == expected
+
+
+async def test_equal_demands_are_equal_texts(stored):
+    demands = [{"CPU": 2.0}, {"CPU": 2}, {"CPU": "2"}, {"b": 1, "a": 0.5}, {"a": 0.5, "b": 1.0}, {}]
+    stored.events([made.task(n, requiredResources=each)[0] for n, each in enumerate(demands, 1)])
+    attempts = await (await opened(stored).history()).tasks.select("true")
+    expected = ['{"CPU":2.0}'] * 3 + ['{"a":0.5,"b":1.0}'] * 2 + [None]
+    assert [each.required_resources for each in attempts] == expected
+
+
 async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
     stored, monkeypatch, always_stale
 ):

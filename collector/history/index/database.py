@@ -43,6 +43,9 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "enable_external_file_cache": False,
+            # All files are local and new, so threads that read ahead would only cost CPU.
+            "async_threads": 0,
+            "read_ahead_depth": 0,
             "memory_limit": f"{memory_mb}MB",
             "threads": min(threads, os.cpu_count() or 1),
             "temp_directory": cache.spill_folder(),
@@ -52,13 +55,20 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
     return connection
 
 
-_shared = functools.cache(connect)
+@functools.cache
+def _shared(*, fold: bool) -> Connection:
+    if not fold:
+        return connect()
+    connection = connect(_FOLD_MEMORY_MB, 1)
+    # DuckDB can't tell the size of a JSON file's rows, and would hold the wider side of a join.
+    connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+    return connection
 
 
 def cursor(*, fold: bool = False) -> Connection:
     """A connection to the process's shared database, for a command that may block."""
     with failures():
-        return (_shared(_FOLD_MEMORY_MB, 1) if fold else _shared()).cursor()
+        return _shared(fold=fold).cursor()
 
 
 async def run(work: Callable[[Connection], Result], *, fold: bool = False) -> Result:
@@ -99,13 +109,13 @@ def failures() -> Iterator[None]:
         ) from error
 
 
-def write_parquet(
-    connection: Connection, select: str, parameters: Parameters | None = None, group: int = 16_384
-) -> cache.File:
-    """`group` is the number of rows in a row group, which is the least that a query can skip."""
+def write_parquet(connection: Connection, select: str, group: int = 16_384) -> cache.File:
+    """`group` is the number of rows in a row group, which DuckDB holds while it writes them."""
     file = cache.File()
-    options = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {group}, USE_TMP_FILE false"
-    connection.execute(f"COPY ({select}) TO {literal(file.path)} ({options})", parameters)
+    # With an index of small pages, a query on a sorted column reads little more than its rows.
+    options = f"""FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {group}, USE_TMP_FILE false,
+        WRITE_PAGE_INDEX true, DATA_PAGE_SIZE_LIMIT 65536"""
+    connection.execute(f"COPY ({select}) TO {literal(file.path)} ({options})")
     return file
 
 

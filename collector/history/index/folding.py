@@ -38,7 +38,7 @@ _DEFINITION = dict.fromkeys(_TEXTS.split(), "VARCHAR") | {
     "taskAttempt": "INTEGER",
     "taskFunc": _DESCRIPTOR,
     "actorFunc": _DESCRIPTOR,
-    "requiredResources": "MAP(VARCHAR, DOUBLE)",
+    "requiredResources": "JSON",
     "labelSelector": "JSON",
     "fallbackStrategy": "JSON",
     "isDetachedActor": "BOOLEAN",
@@ -83,10 +83,13 @@ _DEFINED = {
     "defined_actor": _id("actorId"),
     "parent_task_id": f"nullif({_hex('parentTaskId')}, '')",
     "placement_group_id": _id("placementGroupId"),
-    # Sorted, so that equal demands are equal texts.
-    "required_resources": """nullif(CAST(to_json(map_from_entries(list_sort(list_filter(
-        map_entries(requiredResources), lambda pair: pair.value BETWEEN 0 AND 1e30)))) AS VARCHAR),
-        '{}')""",
+    # Sorted, so that equal demands are equal texts. That is slow, and the usual demand has one key.
+    "required_resources": r"""nullif(CASE
+        WHEN regexp_full_match(requiredResources, '\{("\w+":\d{1,9}\.0)?\}')
+        THEN CAST(requiredResources AS VARCHAR)
+        ELSE CAST(to_json(map_from_entries(list_sort(list_filter(
+            map_entries(CAST(requiredResources AS MAP(VARCHAR, DOUBLE))),
+            lambda pair: pair.value BETWEEN 0 AND 1e30)))) AS VARCHAR) END, '{}')""",
     "label_selector": "nullif(CAST(labelSelector AS VARCHAR), '{}')",
     "fallback_strategy": "nullif(CAST(fallbackStrategy AS VARCHAR), '{}')",
     "runtime_env": "nullif(serializedRuntimeEnv, '')",
@@ -163,8 +166,8 @@ _SPAN_FACTS = f"""
 
 _ATTEMPTS = f"""
     SELECT * FROM ({_LIFECYCLES})
-    FULL JOIN ({_DEFINITIONS}) USING (task_id, attempt_number)
-    FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)"""
+    FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)
+    FULL JOIN ({_DEFINITIONS}) USING (task_id, attempt_number)"""
 
 COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
 
@@ -176,7 +179,7 @@ class Result(NamedTuple):
 
 
 def fold(connection: Connection, batch: Batch) -> Result:
-    batch.close()
+    """The batch must be finished."""
     with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException):
         return _fold(connection, batch, {})
     return _fold(connection, *batch.cleaned())
@@ -201,5 +204,4 @@ def _table(payloads: Payloads, columns: Mapping[str, str]) -> str:
 
 def _write(connection: Connection, select: str, **tables: str) -> cache.File:
     named = ", ".join(f"{name} AS (FROM {table})" for name, table in tables.items())
-    # With small row groups, a merge can read just the range of task ids that it is working on.
-    return database.write_parquet(connection, f"WITH {named} {select} ORDER BY task_id", group=2048)
+    return database.write_parquet(connection, f"WITH {named} {select} ORDER BY task_id")

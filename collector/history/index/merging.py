@@ -4,7 +4,7 @@ from collector.history.index import cache, database, folding
 from collector.history.index.attempt import STATES, TIME_COLUMNS
 from collector.history.index.database import Connection
 
-# A page of tasks reads whole row groups, so larger ones cost it memory and time.
+# A page of tasks holds whole row groups, so larger ones cost it memory.
 _GROUP_ROWS = 6144
 _LONG_TEXTS = ("reported_error", "span_traceback", "runtime_env", "call_site")
 TEXT_BYTES = " + ".join(f"coalesce(strlen({column}), 0)" for column in _LONG_TEXTS)

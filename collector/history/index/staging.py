@@ -16,7 +16,7 @@ from collector.common.text import rfc3339
 from collector.history.index import cache
 from collector.history.index.decoding import decode_lines
 from collector.history.index.schema import Event
-from collector.history.values import BAD_JSON, LAST_NS, parse_time
+from collector.history.values import BAD_JSON, LAST_NS, Json, parse_time
 
 # DuckDB's buffers are a few times as large as the longest line.
 _MAX_LINE_BYTES = 8 * 2**20
@@ -26,8 +26,6 @@ WEIGHT_OF_TEXT = 15
 _LONG_PROFILE_BYTES = 2048
 _SPANS_IN_A_ROW = 12
 _NULL_BYTES = len(b"null")
-# Spans need the id of the node that sent them, so they keep that much of their envelope.
-_PROFILE = b'{"eventType":"","nodeId":%b,"taskProfileEvents":%b}'
 
 
 class _Uncut(msgspec.Struct, rename="camel", gc=False):
@@ -39,6 +37,15 @@ class _Uncut(msgspec.Struct, rename="camel", gc=False):
     actor_task_definition_event: Raw = Raw()
 
 
+class _Profile(msgspec.Struct, rename="camel", gc=False):
+    """Spans need the id of the node that sent them, so they keep that much of their envelope."""
+
+    node_id: Raw
+    task_profile_events: Raw | Json
+    event_type: str = ""
+
+
+_ENCODER = msgspec.json.Encoder()
 _UNCUT = msgspec.json.Decoder(_Uncut)
 _WHOLE = msgspec.json.Decoder(Raw)
 
@@ -59,13 +66,21 @@ class Payloads:
         """No line is longer than this."""
         return max((size for _, size in self._blocks), default=0)
 
-    def add(self, key: str, payloads: list[Raw | bytes]) -> int:
+    def add(self, key: str, payloads: list[Raw | _Profile]) -> int:
         """Returns by how many bytes they are longer than usual."""
         if not payloads:
             return 0
-        size = self._writer.write(b"\n".join([*payloads, b""]))
+        size = self._writer.write(_ENCODER.encode_lines(payloads))
         self._blocks.append((key, size))
         return max(0, size - self._usual_bytes * len(payloads))
+
+    def finish(self) -> None:
+        """Makes the file hold what was added, and nothing that an earlier batch left."""
+        self._writer.truncate()
+
+    def rewind(self) -> None:
+        self._writer.seek(0)
+        self._blocks.clear()
 
     def close(self) -> None:
         self._writer.close()
@@ -95,6 +110,16 @@ class Batch:
         lines, bad = _clean(block)
         return [event for line in lines for event in self._cut(key, line)[0]], bad
 
+    def finish(self) -> None:
+        for kind in self._kinds:
+            kind.finish()
+
+    def rewind(self) -> None:
+        """Empties the batch. Writing over its files takes less CPU than filling new ones."""
+        self.weight = 0
+        for kind in self._kinds:
+            kind.rewind()
+
     def close(self) -> None:
         for kind in self._kinds:
             kind.close()
@@ -110,15 +135,17 @@ class Batch:
 
     def _cut(self, key: str, block: bytes) -> tuple[list[Event], int]:
         """Raises one of `BAD_JSON`, and adds nothing, unless all lines are events in camelCase."""
-        found: tuple[list[Raw | bytes], ...] = ([], [], [], [])
+        found: tuple[list[Raw | _Profile], ...] = ([], [], [], [])
         lifecycles, profiles, definitions, actor_definitions = found
         places = []
         for place, event in enumerate(_UNCUT.decode_lines(block)):
             if len(payload := event.task_lifecycle_event) > _NULL_BYTES:
                 lifecycles.append(payload)
             elif len(payload := event.task_profile_events) > _NULL_BYTES:
-                for short in (payload,) if len(payload) < _LONG_PROFILE_BYTES else _split(payload):
-                    profiles.append(_PROFILE % (event.node_id, short))
+                if len(payload) < _LONG_PROFILE_BYTES:
+                    profiles.append(_Profile(event.node_id, payload))
+                else:
+                    profiles += (_Profile(event.node_id, short) for short in _split(payload))
             elif len(payload := event.task_definition_event) > _NULL_BYTES:
                 definitions.append(payload)
             elif len(payload := event.actor_task_definition_event) > _NULL_BYTES:
@@ -135,7 +162,7 @@ class Batch:
         return [event for event in good if _has_payload(event)], len(others) - len(good)
 
 
-def _split(profile: Raw) -> list[bytes]:
+def _split(profile: Raw) -> list[Json]:
     """Profiles with a few of its spans each.
 
     A driver has a span for each task that it submits, and DuckDB holds thousands of rows at once.
@@ -144,9 +171,7 @@ def _split(profile: Raw) -> list[bytes]:
     inner = msgspec.json.decode(outer.get("profileEvents", b"{}"), type=dict[str, Raw])
     spans = msgspec.json.decode(inner.get("events", b"[]"), type=list[Raw])
     lists = (spans[at : at + _SPANS_IN_A_ROW] for at in range(0, len(spans), _SPANS_IN_A_ROW))
-    return [
-        msgspec.json.encode({**outer, "profileEvents": {**inner, "events": some}}) for some in lists
-    ]
+    return [{**outer, "profileEvents": {**inner, "events": some}} for some in lists]
 
 
 def _clean(block: bytes) -> tuple[list[bytes], int]:

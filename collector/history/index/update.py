@@ -37,10 +37,11 @@ class Update:
         self._history = history
         self._objects = dict(index.objects)
         self._batch = Batch()
+        self._spare: list[Batch] = []  # folded, and ready to be filled again
         self._lives = io.BytesIO()  # the new events that are not about tasks, gzipped
         self._zipper: gzip.GzipFile | None = None
         self._batch_bytes = BATCH_BYTES
-        self._folding: deque[asyncio.Task[None]] = deque()
+        self._folding: deque[tuple[asyncio.Task[None], Batch]] = deque()
         self._folded: list[parts.Part] = []
         self._merged: list[parts.Part] = []
 
@@ -72,6 +73,7 @@ class Update:
             await self._start_folding()
         if self._folding:
             await self._wait(0)
+            self._drop_spares()
             tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
         if self._zipper:
             self._zipper.close()
@@ -82,7 +84,9 @@ class Update:
 
     def cancel(self) -> None:
         self._batch.close()
-        for task in self._folding:
+        self._drop_spares()
+        for task, batch in self._folding:
+            batch.close()
             task.cancel()
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
@@ -93,14 +97,23 @@ class Update:
         self._zipper.write(_ENCODER.encode_lines(events))
 
     async def _start_folding(self) -> None:
-        self._folding.append(asyncio.create_task(self._fold(self._batch)))
-        self._batch = Batch()
+        self._batch.finish()
+        self._folding.append((asyncio.create_task(self._fold(self._batch)), self._batch))
         self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 6, _MAX_BATCH_BYTES)
         await self._wait(database.FOLDS_AT_ONCE)
+        self._batch = self._spare.pop() if self._spare else Batch()
 
     async def _wait(self, left: int) -> None:
         while len(self._folding) > left:
-            await self._folding.popleft()
+            task, batch = self._folding[0]
+            await task
+            self._folding.popleft()
+            batch.rewind()
+            self._spare.append(batch)
+
+    def _drop_spares(self) -> None:
+        while self._spare:
+            self._spare.pop().close()
 
     async def _fold(self, batch: Batch) -> None:
         result = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
