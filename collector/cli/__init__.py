@@ -1,5 +1,6 @@
 """The `collector` command. Each subcommand is a module with `main(argv) -> int`."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -17,6 +18,9 @@ def main() -> int:
         # The daemon's imports take seconds at 200m CPU. Process 1 of a container drops signals
         # that it has no handler for, so they are held back until the daemon has installed its own.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+    else:
+        # Python would spend a quarter of a second on collecting garbage just before it exits.
+        atexit.register(gc.freeze)
     from collector.cli.dispatch import dispatch
 
     return dispatch(name, argv)

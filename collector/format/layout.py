@@ -22,7 +22,7 @@ METRICS = "metrics"
 DATASETS = "datasets"
 
 _COMPONENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
-_SESSION_TIME = re.compile(r"session_(\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d{6})")
+_SESSION_TIME = re.compile(r"session_(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)_(\d{6})")
 _PACK = re.compile(r"(\d{1,14})-\d{1,2}")
 _SEGMENT = re.compile(r".*-\d{4}-\d\d-\d\d-\d\d(-\d+)?(\.jsonl)?(\.gz)?")
 _BACKUP = re.compile(r"(.+\.(?:out|err|log))\.[1-9]\d*", re.DOTALL)
@@ -192,7 +192,7 @@ def session_start(name: str) -> datetime | None:
     if match is None:
         return None
     try:
-        return datetime.strptime(match[1], "%Y-%m-%d_%H-%M-%S_%f").replace(tzinfo=UTC)
+        return datetime.fromisoformat("{}T{}:{}:{}.{}Z".format(*match.groups()))
     except ValueError:
         return None
 

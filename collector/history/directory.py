@@ -135,18 +135,23 @@ class Directory:
         self, sessions: list[SessionKeys], progress: Progress | None
     ) -> AsyncGenerator[SessionRow, None]:
         """Reads the sessions, and holds each back while an unread one could still be newer."""
-        bounds = {keys: self._latest_start(keys) for keys in sessions}
-        sessions = sorted(sessions, key=lambda keys: -bounds[keys])
-        fresh = {keys: record.row for keys in sessions if (record := self._fresh(keys))}
+        bounds: list[tuple[float, SessionKeys, SessionRow | None]] = [
+            (self._start(record.row), keys, record.row)
+            if (record := self._fresh(keys))
+            else (self._latest_start(keys), keys, None)
+            for keys in sessions
+        ]
+        bounds.sort(key=lambda each: -each[0])
+        unread = [keys for _, keys, row in bounds if row is None]
         if progress:
-            progress.expect(len(sessions) - len(fresh))
+            progress.expect(len(unread))
         held: list[tuple[float, int, SessionRow]] = []
-        reads = fetching.in_order([keys for keys in sessions if keys not in fresh], self._row)
+        reads = fetching.in_order(unread, self._row)
         try:
-            for place, keys in enumerate(sessions):
-                while held and -held[0][0] >= bounds[keys]:
+            for place, (bound, _, row) in enumerate(bounds):
+                while held and -held[0][0] >= bound:
                     yield heapq.heappop(held)[2]
-                if (row := fresh.get(keys)) is None:
+                if row is None:
                     row = await anext(reads)
                     if progress:
                         progress.advance()
@@ -162,9 +167,7 @@ class Directory:
         return row.started_at.timestamp() if row.started_at else self._markers.get(row.keys, 0)
 
     def _latest_start(self, keys: SessionKeys) -> float:
-        """The latest that the session can have started, as far as is known without a request."""
-        if record := self._fresh(keys):
-            return self._start(record.row)
+        """The latest that an unread session can have started."""
         named, marked = layout.session_start(keys.name), self._markers.get(keys) or math.inf
         if named is None:
             return marked

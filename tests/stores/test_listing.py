@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from collector.stores.base import StoreError
 from tests.support.fault_proxy import Reply
 from tests.support.stores import content, keys
 
@@ -67,3 +68,32 @@ async def test_real_pages(open_with, server, bucket):
         await asyncio.gather(*(store.put(name, content(0)) for name in names[start : start + 32]))
     assert await keys(store) == names
     assert len([name async for name in store.folders("")]) == 1001
+
+
+@pytest.mark.parametrize("backend", ["minio"])
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("<EncodingType>url</EncodingType>", "a b+é"), ("", "a+b%2B%C3%A9")]
+)
+async def test_names_are_decoded_only_if_the_server_encoded_them(store, proxy, encoding, name):
+    page = s3_page(["root/dir/a+b%2B%C3%A9"], "").replace("<IsT", f"{encoding}<IsT")
+    proxy.intercept = lambda _: Reply(200, page.encode())
+    [entry] = [entry async for entry in store.objects("")]
+    assert (entry.key, entry.size, entry.modified) == (name, 1, 1788256800)
+
+
+@pytest.mark.parametrize("backend", ["minio"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("<NextContinuationToken>x</NextContinuationToken>", ""),
+        ("<IsTruncated>true</IsTruncated>", ""),
+        ("<Size>1", "<Size>one"),
+        (DATE, "yesterday"),
+        ("</ListBucketResult>", ""),
+    ],
+)
+async def test_a_damaged_page_is_an_error_and_not_a_short_list(store, proxy, old, new):
+    page = s3_page(["root/dir/a"], "x").replace(old, new)
+    proxy.intercept = lambda _: Reply(200, page.encode())
+    with pytest.raises(StoreError, match="unexpected answer"):
+        await keys(store)

@@ -43,10 +43,10 @@ class _Exchange:
 class _ReadResponse(AioAWSResponse):
     """A response of our transport, as the handler of botocore's `before-send` event returns it."""
 
-    def __init__(self, url: str, response: Response) -> None:
+    def __init__(self, url: str, response: Response, body: bytes | None = None) -> None:
         headers: Any = {name.lower(): value for name, value in response.headers.items()}
         super().__init__(url, response.status, headers, raw=None)
-        self._body = response.body
+        self._body = response.body if body is None else body
 
     @property
     async def content(self) -> bytes:  # type: ignore[override]
@@ -74,7 +74,7 @@ class Client:
     async def call(
         self, op: str, params: dict[str, Any], body: Slice | None = None, work_seconds: float = 0
     ) -> dict[str, Any]:
-        """botocore's answer. For GetObject, `Body` is the transport's `Response`."""
+        """botocore's answer. `Body` is the transport's `Response`."""
         while True:
             login = await self._log_in(op)
             has_worked = login.has_worked
@@ -148,6 +148,9 @@ class Client:
         exchange.response, exchange.refusal = response, None
         if exchange.op == "PutObject" and response.status == 200:
             self._shortcut = Shortcut.learn(exchange.params["Key"], request.url, headers)
+        if exchange.op == "ListObjectsV2" and response.status == 200:
+            # The store parses the page itself.
+            return _ReadResponse(request.url, response, b"<ListBucketResult/>")
         return _ReadResponse(request.url, response)
 
     async def _send_for_credentials(

@@ -5,13 +5,11 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
 from botocore.loaders import create_loader
-from botocore.utils import parse_timestamp
 
 from collector.stores.s3.target import Target
 
@@ -55,8 +53,6 @@ async def log_in(target: Target, send: Sender, send_for_credentials: Sender) -> 
     _tidy_environment()
     session = AioSession()
     session.register_component("data_loader", _LOADER)
-    parsers = session.get_component("response_parser_factory")
-    parsers.set_parser_defaults(timestamp_parser=_parse_time)
     for service in ("sts", "sso", "sso-oidc"):
         session.register(f"before-send.{service}", send_for_credentials)
     session.register("before-send.s3", send)
@@ -87,14 +83,6 @@ async def log_in(target: Target, send: Sender, send_for_credentials: Sender) -> 
             )
         )
         return Login(client, await session.get_credentials(), expires, resources.pop_all())
-
-
-def _parse_time(text: str) -> datetime:
-    """botocore's own parser takes most of a listing's CPU time, so it gets only the rare forms."""
-    with contextlib.suppress(TypeError, ValueError):
-        if (moment := datetime.fromisoformat(text)).tzinfo:
-            return moment
-    return parse_timestamp(text)
 
 
 def _tidy_environment() -> None:

@@ -4,11 +4,12 @@ import importlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from collector.stores.base import PART_BYTES, Body, Entry, Stored, StoreError
+from collector.stores.base import PART_BYTES, Body, Stored, StoreError
 from collector.stores.identity import in_background
 from collector.stores.objects import Page, RemoteStore
 from collector.stores.remote import understood
 from collector.stores.s3.addressing import Addressing
+from collector.stores.s3.listing import parse_page
 from collector.stores.s3.multipart import MIN_PART_BYTES, Uploads
 from collector.stores.s3.target import ENCRYPTING, Style, Target
 from collector.stores.transport import Response, Slice
@@ -21,7 +22,6 @@ _REQUIRED_FIELD = {
     "CompleteMultipartUpload": "ETag",
     "CreateMultipartUpload": "UploadId",
     "HeadObject": "ETag",
-    "ListObjectsV2": "IsTruncated",
     "PutObject": "ETag",
     "UploadPart": "ETag",
 }
@@ -73,16 +73,13 @@ class S3Store(RemoteStore):
     async def _page(self, prefix: str, delimiter: str, token: str | None) -> Page:
         given = {"Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
         params: dict[str, Any] = {name: value for name, value in given.items() if value}
-        page = await self._call("ListObjectsV2", **params)
-        with understood("ListObjectsV2", self._target.address_hint):
-            return Page(
-                [
-                    Entry(item["Key"], item["Size"], item["LastModified"].timestamp())
-                    for item in page.get("Contents", [])
-                ],
-                [item["Prefix"] for item in page.get("CommonPrefixes", [])],
-                page["NextContinuationToken"] if page["IsTruncated"] else None,
-            )
+
+        async def request(style: Style) -> Page:
+            answer = await (await self._client(style)).call("ListObjectsV2", params)
+            with understood("ListObjectsV2", self._target.address_hint):
+                return parse_page(answer["Body"].body)
+
+        return await self._addressing.send(request)
 
     async def _delete(self, name: str) -> None:
         await self._call("DeleteObject", Key=name)
