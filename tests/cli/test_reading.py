@@ -110,6 +110,7 @@ def test_timeline_writes_a_file_and_says_what_is_missing(stored, run, tmp_path):
     assert status == 0
     for words in ("ended uncleanly", "Skipped 1 bad line.", "Wrote 43 spans"):
         assert words in notes
+    assert comparing.spans(json.loads(run("timeline", "job_core")[1])) == comparing.spans(live)
 
 
 def test_mistakes_get_one_line(stored, run, tmp_path):

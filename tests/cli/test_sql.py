@@ -264,13 +264,16 @@ def test_ray_data_reads_the_written_tables_with_the_same_counts(run, ask, store,
     monkeypatch.chdir(root)
     assert run("sql", "--write-tables", "tables", store=store)[0] == 0
     example = re.search(r"```python\n(.*?)```", DOCS, re.DOTALL)[1]
-    (root / "read.py").write_text(example)
+    every_table = f"""
+for name in {list(TABLES)}:
+    table = ray.data.read_parquet(f"tables/{{name}}")
+    print(name, len(table.take_all()), *sorted(table.columns()))
+"""
+    (root / "read.py").write_text(example + every_table)
     with ray_node(root) as node:
         printed = node.run(root / "read.py").splitlines()
     [(failed, total)] = ask("SELECT count(*) FILTER (state = 'FAILED'), count(*) FROM tasks")
     assert f"{failed} of {total} attempts failed" in printed
-    # Ray Data starts new workers for each read, so the rest is left to the library that it uses.
     for name, columns in TABLES.items():
-        found = pyarrow.parquet.read_table(f"tables/{name}")
-        assert [(found.num_rows,)] == ask(f"SELECT count(*) FROM {name}")
-        assert sorted(found.column_names) == sorted(columns)
+        [(count,)] = ask(f"SELECT count(*) FROM {name}")
+        assert f"{name} {count} {' '.join(sorted(columns))}" in printed
