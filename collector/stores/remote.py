@@ -130,7 +130,7 @@ def understood(op: str, hint: str) -> Iterator[None]:
     """Wraps the parsing of a response, which may come from a web server that is not a store."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, SyntaxError) as error:
+    except (LookupError, OverflowError, SyntaxError, TypeError, ValueError) as error:
         raise StoreError(
             f"unexpected answer: {safe_message(repr(error))}", op=op, hint=hint
         ) from None

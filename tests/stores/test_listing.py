@@ -89,7 +89,9 @@ async def test_names_are_decoded_only_if_the_server_encoded_them(store, proxy, e
         ("<IsTruncated>true</IsTruncated>", ""),
         ("<Size>1", "<Size>one"),
         (DATE, "yesterday"),
+        ("2026", "9" * 30),
         ("</ListBucketResult>", ""),
+        ("<ListBucketResult>", '<?xml version="1.0" encoding="none"?><ListBucketResult>'),
     ],
 )
 async def test_a_damaged_page_is_an_error_and_not_a_short_list(store, proxy, old, new):
