@@ -43,7 +43,7 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "enable_external_file_cache": False,
-            # All files are local and new, so threads that read ahead would only cost CPU.
+            # All files are local, so threads that read ahead would only cost CPU.
             "async_threads": 0,
             "read_ahead_depth": 0,
             "memory_limit": f"{memory_mb}MB",
@@ -60,7 +60,7 @@ def _shared(*, fold: bool) -> Connection:
     if not fold:
         return connect()
     connection = connect(_FOLD_MEMORY_MB, 1)
-    # DuckDB can't tell the size of a JSON file's rows, and would hold the wider side of a join.
+    # The fold's joins are quickest in the order in which they are written.
     connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     return connection
 

@@ -164,6 +164,7 @@ _SPAN_FACTS = f"""
         FROM folded_profiles)
     GROUP BY task_id, attempt_number"""
 
+# DuckDB keeps this order of joins, which was measured to be the quickest.
 _ATTEMPTS = f"""
     SELECT * FROM ({_LIFECYCLES})
     FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)

@@ -54,7 +54,10 @@ class Payloads:
     """JSON lines of one kind."""
 
     def __init__(self, as_event: bytes, usual_bytes: int) -> None:
-        """`as_event` makes an event of a line again, which takes the place of its `%b`."""
+        """`as_event` makes an event of a line again, which takes the place of its `%b`.
+
+        `usual_bytes` is about the most that a line with no long text takes.
+        """
         self.file = cache.File()
         self._as_event = as_event
         self._usual_bytes = usual_bytes
