@@ -1,5 +1,6 @@
 """Fuzzes our parsers: `python -m tests.fuzz TARGET -max_total_time=60`. Needs atheris."""
 
+import asyncio
 import contextlib
 import json
 import sys
@@ -13,9 +14,8 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.common import redact
     from collector.format import layout, scrape_line
     from collector.history import values
-    from collector.history.index import database, folding
-    from collector.history.index.decoding import Bookmark, BrokenObject, blocks_of
-    from collector.history.index.staging import Batch
+    from collector.history.index import cache, folding, parts
+    from collector.history.index.decoding import Bookmark
     from collector.history.metrics import assembly
     from collector.rayio import endpoints
     from collector.rayio.events import batch, routing
@@ -87,12 +87,11 @@ def exports(data):
 
 
 def replay(data):
-    staged = Batch()
-    with contextlib.suppress(BrokenObject):
-        for block in blocks_of(data, Bookmark()):
-            staged.add("key", block, is_suspect=not block.endswith(b"\n"))
-    staged.close()
-    folding.fold(database.cursor(), staged)
+    new = parts.NewRows()
+    for run in folding.fold([(data, Bookmark())]).attempts:
+        new.add(cache.File.of(run))
+    if new.count:
+        asyncio.run(parts.merge(None, new, lambda share: None))
 
 
 def seeds():

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator
 
-from isal import isal_zlib
+from isal import igzip_lib
 
 # The events of a piece this small fit in memory that Python's allocator reuses. With 512 KiB it
 # asks the system for memory again and again, and loading takes twice as long.
-_BLOCK_BYTES = 64 * 2**10
+_BLOCK_BYTES = 128 * 2**10
 _GZIP = b"\x1f\x8b"
-_GZIP_WINDOW = 31
 
 
 class BrokenObject(Exception):
     """The rest of the object cannot be read."""
 
 
+def is_gzipped(data: bytes) -> bool:
+    return data.startswith(_GZIP)
+
+
 def unpacked(data: bytes) -> Iterator[bytes]:
     """Gives all that comes before any damage, and then raises `BrokenObject`."""
-    return inflated(data) if data.startswith(_GZIP) else sliced(data)
+    return inflated(data) if is_gzipped(data) else sliced(data)
 
 
 def sliced(data: bytes) -> Iterator[bytes]:
@@ -29,16 +32,12 @@ def inflated(data: bytes) -> Iterator[bytes]:
     member = None
     try:
         for rest in sliced(data):
-            piece = b""
-            while rest or piece:
-                member = member or isal_zlib.decompressobj(_GZIP_WINDOW)
-                yield (piece := member.decompress(rest, _BLOCK_BYTES))
-                if member.eof:
-                    rest, piece = member.unused_data, b""
-                    member = None
-                else:
-                    rest = member.unconsumed_tail
-    except isal_zlib.error as error:  # type: ignore[misc]  # its stub has the wrong type
+            while rest or (member and not member.needs_input):
+                member = member or igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+                yield member.decompress(rest, _BLOCK_BYTES)
+                rest = member.unused_data
+                member = None if member.eof else member
+    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub has the wrong type
         raise BrokenObject(f"the gzip data is damaged ({error})") from None
     if member is not None:
         raise BrokenObject("the gzip data is cut short")

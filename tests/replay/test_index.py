@@ -4,14 +4,19 @@ import asyncio
 import gzip
 import json
 import os
+import random
 import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
 from collector.common import clock
 from collector.history import session as sessions
-from collector.history.index import cache, database, parts, update
+from collector.history.index import cache, database, folding, helpers, parts, runs, update
+from collector.history.index.loading import Loader
+from collector.history.problems import Problems
 from collector.history.session import Session
 from collector.settings import SettingsError
 from tests.replay import stored as made
@@ -79,11 +84,12 @@ async def test_slices_and_later_events_give_what_one_fold_gives(
     expected = await everything(opened(whole))
     assert len(expected[0]) > 30
 
-    monkeypatch.setattr(update, "BATCH_BYTES", 150_000)
-    monkeypatch.setattr(update, "MAX_PARTS", 2)
+    monkeypatch.setattr(update, "BATCH_BYTES", 50_000)
+    monkeypatch.setattr(update, "MAX_RUNS", 2)
     monkeypatch.setattr(parts, "SLICE_BYTES", 150_000)
     late, session = events[::10], opened(growing)
-    growing.events([event for number, event in enumerate(events) if number % 10])
+    for remainder in range(1, 10):
+        growing.events(events[remainder::10])
     first = (await session.history()).tasks
     before = await first.select("true")
     for some in (late[::2], late[1::2]):
@@ -96,15 +102,133 @@ async def test_slices_and_later_events_give_what_one_fold_gives(
     assert await first.select("true") == before != expected[0]
 
 
-async def test_a_batch_holds_nothing_of_the_one_whose_files_it_took(stored, monkeypatch):
+@pytest.fixture
+def started(monkeypatch):
+    """Makes helpers fold every object, and lists their processes."""
+    processes, start = [], subprocess.Popen
+
+    def watched(*args, **options):
+        processes.append(start(*args, **options))
+        return processes[-1]
+
+    monkeypatch.setattr(helpers.subprocess, "Popen", watched)
     monkeypatch.setattr(update, "BATCH_BYTES", 1)
-    # Each is shorter than the one before, so what was left of that would be half a line.
-    expected = ["x" * (40 - number) for number in range(8)]
-    for number, name in enumerate(expected, 1):
-        stored.events(finished(number, name))
+    monkeypatch.setattr(update, "SMALL_BYTES", 0)
+    return processes
+
+
+async def have_ended(processes):
+    async with asyncio.timeout(30):
+        while any(process.returncode is None for process in processes):
+            await asyncio.sleep(0.01)
+    return [process.returncode for process in processes]
+
+
+async def test_sessions_share_two_helpers_which_end_with_the_work(tmp_path, started, monkeypatch):
+    # A helper must not import what lies in the user's current folder.
+    (tmp_path / "msgspec.py").write_text("raise SystemExit(7)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [path for path in sys.path if path])
+    stores = [Stored(tmp_path / name) for name in "abc"]
+    for stored in stores:
+        for number in range(1, 21):
+            stored.segment(lines([*finished(number, stored.root.name), *made.node()]) + b"junk\n")
+    three = [opened(stored) for stored in stores]
+    assert await asyncio.gather(*map(names, three)) == [[name] * 20 for name in "abc"]
+    assert [session.problems.bad_lines for session in three] == [20] * 3
+    assert list((await three[0].history()).nodes) == [bytes.fromhex(HEAD)]
+    assert await have_ended(started) == [0, 0]
+
+
+async def test_a_killed_helper_is_explained_and_the_next_try_works(stored, started, monkeypatch):
+    for number in range(1, 9):
+        stored.events(finished(number, "a"))
+    session, fold = opened(stored), helpers._Helper.fold
+    with monkeypatch.context() as patch:
+        patch.setattr(helpers._Helper, "fold", lambda h, s: h._process.kill() or fold(h, s))
+        with pytest.raises(database.IndexFailure, match="ended with status -9"):
+            await session.history()
+        await have_ended(started)
+    assert await names(opened(stored)) == ["a"] * 8
+
+
+async def test_a_cancelled_fold_leaves_no_helper(stored, started):
+    for number in range(1, 200):
+        stored.events(finished(number, "a"))
+    loader = Loader(WatchedStore(stored.root), stored.keys, Problems(), asyncio.Semaphore())
+    entries = [e async for e in loader._store.objects(stored.keys.prefix) if "events" in e.key]
+    loading = asyncio.create_task(loader.load(entries))
+    while len(started) < 2:
+        await asyncio.sleep(0)
+    assert loading.cancel()
+    assert await have_ended(started) == [0, 0]
+
+
+async def test_a_session_opens_where_no_helper_can_start(stored, started, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/nowhere/python")
+    stored.events(finished(1, "a"))
+    assert (await names(opened(stored)), started) == (["a"], [])
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_events_that_disagree_give_one_answer_in_any_order(tmp_path, monkeypatch, seed):
+    dice = random.Random(seed)
+
+    def report():
+        states = [(dice.choice(["RUNNING", "FAILED"]), dice.randrange(9)) for _ in range(2)]
+        event = made.task(dice.randrange(1, 9), *states)[1]
+        event["taskLifecycleEvent"] |= {
+            "taskAttempt": dice.randrange(2),
+            "nodeId": dice.choice(["", "AQ==", "Ag==", "/w=="]),
+            "workerId": dice.choice(["", "AQ==", "Ag=="]),
+            "workerPid": dice.randrange(-1, 3),
+            "actorReprName": dice.choice(["", "a", "b"]),
+            "rayErrorInfo": dice.choice([None, {"errorMessage": "a"}, {"errorMessage": "b"}]),
+            "taskLogInfo": dice.choice([None, {"stdoutStart": str(dice.randrange(-1, 2))}]),
+        }
+        return event
+
+    def ran():
+        [event] = made.span(dice.randrange(1, 9))
+        name = dice.choice(["task:execute", "task::a", "task::b"])
+        times = {"startTime": dice.randrange(9), "endTime": dice.randrange(9)}
+        event["taskProfileEvents"]["profileEvents"]["events"] = [{"eventName": name, **times}]
+        return event
+
+    def defined():
+        return made.task(dice.randrange(1, 9), name=dice.choice("ab"), callSite=dice.choice("cd"))[
+            0
+        ]
+
+    events = [dice.choice([report, report, ran, defined])() for _ in range(120)]
+    together, apart = Stored(tmp_path / "together"), Stored(tmp_path / "apart")
+    together.events(events)
+    expected = await everything(opened(together))
+    assert {each.stdout_start for each in expected[0]} - {None} <= {0, 1}
+    assert len(expected[0]) > 8
+    # No two events share a row, so SQL alone combines them.
+    monkeypatch.setattr(folding, "_OPEN_BYTES", 0)
+    for event in dice.sample(events, len(events)):
+        apart.events([event])
+    assert await everything(opened(apart)) == expected
+
+
+async def test_the_spans_of_a_growing_session_stay_in_few_files(stored, home, always_stale):
     session = opened(stored)
-    monkeypatch.delattr(update.Batch, "cleaned")
-    assert await names(session) == expected
+    for number in range(1, 9):
+        stored.events([*finished(number, "a"), *made.span(number)])
+        attempts, spans = await everything(session)
+        assert list(spans) == [attempt.key for attempt in attempts]
+    assert (len(attempts), len(list(home.glob("kept/*/*")))) == (8, 4)
+
+
+async def test_an_event_of_megabytes_is_kept_and_a_larger_one_is_counted(stored, usual_memory):
+    sizes = {1: 7 * 2**20, 2: 9 * 2**20, 3: 10}
+    stored.events([made.task(n, callSite="x" * size)[0] for n, size in sizes.items()])
+    session = opened(stored)
+    attempts = await (await session.history()).tasks.select("true")
+    assert [len(each.call_site) for each in attempts] == [sizes[1], sizes[3]]
+    assert session.problems.bad_lines == 1
 
 
 async def test_equal_demands_are_equal_texts(stored):
@@ -119,6 +243,7 @@ async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
     stored, monkeypatch, always_stale
 ):
     monkeypatch.setattr(parts, "SLICE_BYTES", 8000)
+    monkeypatch.setattr(runs, "_BLOCK_BYTES", 500)
     stored.events([e for n in range(2, 90) for e in finished(n, "late" if n > 80 else f"t{n % 3}")])
     session = opened(stored)
     await session.history()
@@ -173,11 +298,11 @@ async def test_only_the_new_lines_of_a_grown_object_are_folded(stored, monkeypat
     begun, more = lines(finished(1, "a")) + b"junk\n", lines(finished(2, "b"))
     key, session = stored.segment(gzip.compress(begun + more[:9]), zipped=True), opened(stored)
     assert (await names(session), session.problems.bad_lines) == (["a"], 2)
-    folded, fold = [], update.folding.fold
-    monkeypatch.setattr(update.folding, "fold", lambda c, b: folded.append(b.weight) or fold(c, b))
+    folded, add = [], folding._Fold._add_block
+    monkeypatch.setattr(folding._Fold, "_add_block", lambda f, b: folded.append(b) or add(f, b))
     stored.put(key, gzip.compress(begun + more))
     assert (await names(session), session.problems.bad_lines) == (["a", "b"], 1)
-    assert folded == [len(more)]
+    assert b"".join(folded) == more
 
 
 async def test_events_that_left_the_store_leave_the_index(stored, always_stale):
@@ -191,7 +316,7 @@ async def test_events_that_left_the_store_leave_the_index(stored, always_stale):
 
 
 async def test_a_deleted_or_damaged_cache_is_made_again(stored, home):
-    stored.events([*finished(1, "a"), *made.node()])
+    stored.events([*finished(1, "a"), *made.span(1), *made.node()])
     session = opened(stored)
     await session.history()
     shutil.rmtree(home)
@@ -202,7 +327,7 @@ async def test_a_deleted_or_damaged_cache_is_made_again(stored, home):
         files[place].write_bytes(files[place].read_bytes()[:20])
         session = opened(stored)
         assert await names(session) == ["a"]
-        assert (await session.history()).nodes
+        assert (await session.history()).nodes and (await everything(session))[1]
 
 
 async def test_a_session_opens_with_no_writable_folder(stored, tmp_path, monkeypatch, caplog):

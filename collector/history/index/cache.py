@@ -17,6 +17,7 @@ import tempfile
 import uuid
 import weakref
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote, unquote
 
 from collector.settings import SettingsError
@@ -40,6 +41,11 @@ class File:
             descriptor = os.memfd_create(_NAME)
             self.path = f"/proc/self/fd/{descriptor}"
             weakref.finalize(self, os.close, descriptor)
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        Path((file := cls()).path).write_bytes(content)
+        return file
 
 
 class Folder:
@@ -79,8 +85,7 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         with contextlib.suppress(OSError):
-            Path((file := File()).path).write_bytes(content)
-            self.keep(name, file)
+            self.keep(name, File.of(content))
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):

@@ -57,12 +57,7 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
 
 @functools.cache
 def _shared(*, fold: bool) -> Connection:
-    if not fold:
-        return connect()
-    connection = connect(_FOLD_MEMORY_MB, 1)
-    # The fold's joins are quickest in the order in which they are written.
-    connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-    return connection
+    return connect(_FOLD_MEMORY_MB, 1) if fold else connect()
 
 
 def cursor(*, fold: bool = False) -> Connection:

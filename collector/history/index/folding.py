@@ -1,208 +1,168 @@
-"""The SQL that turns a batch of task events into rows of attempts and of spans.
+"""Turns the content of event objects into runs of rows. It needs no file and no database.
 
-Each column of an attempt is the maximum of what its events say. So neither their order nor repeats
-change the result, and `merging` can combine the rows of any batches in the same way.
+Decoding is most of the work of a first fold, so `helpers` runs this in other processes. They start
+quickly only as long as this module imports little.
 """
 
 import contextlib
-import json
-from collections.abc import Mapping
-from typing import NamedTuple
+import gc
+import pickle
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-import duckdb
+import msgspec
+from isal import isal_zlib
 
-from collector.history.index import cache, database
-from collector.history.index.attempt import TASK_SPAN, TIME_COLUMNS
-from collector.history.index.database import Connection
-from collector.history.index.staging import Batch, Payloads
+from collector.history.index import runs
+from collector.history.index.decoding import Bookmark, Rewritten, blocks_of, decode_lines
+from collector.history.index.rows import Rows
+from collector.history.index.schema import Event, TaskEvent
+from collector.history.unpacking import BrokenObject
+from collector.history.values import BAD_JSON, parse_time
 
-_LIFECYCLE = dict.fromkeys(("taskId", "nodeId", "workerId", "actorReprName"), "VARCHAR") | {
-    "taskAttempt": "INTEGER",
-    "workerPid": "BIGINT",
-    "stateTransitions": 'STRUCT(state VARCHAR, "timestamp" VARCHAR)[]',
-    "rayErrorInfo": "STRUCT(errorMessage VARCHAR, errorType VARCHAR)",
-    "taskLogInfo": """STRUCT(stdoutFile VARCHAR, stderrFile VARCHAR, stdoutStart BIGINT,
-        stdoutEnd BIGINT, stderrStart BIGINT, stderrEnd BIGINT)""",
-}
-_PROFILE = {
-    "nodeId": "VARCHAR",
-    "taskProfileEvents": """STRUCT(taskId VARCHAR, attemptNumber INTEGER, profileEvents STRUCT(
-        componentType VARCHAR, componentId VARCHAR, nodeIpAddress VARCHAR, events JSON))""",
-}
-_FUNCTION = "STRUCT(className VARCHAR, functionName VARCHAR)"
-_DESCRIPTOR = f"""STRUCT(pythonFunctionDescriptor {_FUNCTION}, javaFunctionDescriptor {_FUNCTION},
-    cppFunctionDescriptor {_FUNCTION})"""
-_TEXTS = """taskId taskType language taskName actorTaskName jobId actorId parentTaskId
-    placementGroupId serializedRuntimeEnv callSite"""
-_DEFINITION = dict.fromkeys(_TEXTS.split(), "VARCHAR") | {
-    "taskAttempt": "INTEGER",
-    "taskFunc": _DESCRIPTOR,
-    "actorFunc": _DESCRIPTOR,
-    "requiredResources": "JSON",
-    "labelSelector": "JSON",
-    "fallbackStrategy": "JSON",
-    "isDetachedActor": "BOOLEAN",
-}
-_SPANS = [
-    {"eventName": "VARCHAR", "startTime": "BIGINT", "endTime": "BIGINT", "extraData": "VARCHAR"}
-]
+# The lines that are sorted in memory at once.
+RUN_BYTES = 16 * 2**20
+# The events that may share rows. More would share better, but no longer fit in the CPU's cache.
+_OPEN_BYTES = 2**20
+# DuckDB's buffers are a few times as large as the longest row.
+_MAX_EVENT_BYTES = 8 * 2**20
+_GZIP_WINDOW = 31
+
+_TASK_EVENTS = msgspec.json.Decoder(TaskEvent, strict=False)
+_LINES = msgspec.json.Decoder(msgspec.Raw)
+_ENCODER = msgspec.json.Encoder()
+
+# An object's content, and how much of it was folded before.
+Source = tuple[bytes, Bookmark]
 
 
-def _hex(column: str) -> str:
-    return f"lower(hex(from_base64({column})))"
+@dataclass
+class Outcome:
+    """What became of one object."""
+
+    mark: Bookmark
+    bad_lines: int = 0  # up to the mark
+    bad_tail: int = 0  # and past it
+    broken: str = ""
+    is_rewritten: bool = False
 
 
-def _id(column: str) -> str:
-    """NULL for a nil id, which is empty or all 0xff."""
-    # `ltrim` is slow, and few ids need it.
-    return f"""CASE WHEN {column} IN ('', 'w==', '8=') THEN NULL
-        WHEN NOT starts_with({column}, '/') OR ltrim({column}, '/') NOT IN ('', 'w==', '8=')
-        THEN {_hex(column)} END"""
+@dataclass
+class Result:
+    outcomes: list[Outcome] = field(default_factory=list)
+    attempts: list[bytes] = field(default_factory=list)  # the contents of runs
+    spans: list[bytes] = field(default_factory=list)
+    lives: bytearray = field(default_factory=bytearray)  # the other events, as gzipped JSON lines
 
 
-def _key(task: str, attempt: str) -> str:
-    return f"""if({task} != '' AND coalesce({attempt}, 0) >= 0, {_hex(task)}, error('no task'))
-        AS task_id, coalesce({attempt}, 0) AS attempt_number"""
+def fold(sources: Sequence[Source]) -> Result:
+    return _Fold().of(sources)
 
 
-def _described(field: str) -> str:
-    """The name of the function or of its class. Python's come with those of their modules."""
-    python, java, cpp = (
-        f"taskFunc.{each}FunctionDescriptor.{field}, actorFunc.{each}FunctionDescriptor.{field}"
-        for each in ("python", "java", "cpp")
-    )
-    return f"coalesce(string_split(coalesce({python}), '.')[-1], {java}, {cpp})"
+def serve() -> None:
+    """Folds what arrives on the socket that is its standard input, until that is closed."""
+    gc.set_threshold(50_000)
+    quietly = contextlib.suppress(EOFError, pickle.UnpicklingError, OSError, KeyboardInterrupt)
+    with quietly, socket.socket(fileno=0) as parent, parent.makefile("rwb") as stream:
+        while True:
+            pickle.dump(fold(pickle.load(stream)), stream)
+            stream.flush()
 
 
-_DEFINED = {
-    "defined_type": "coalesce(nullif(taskType, ''), default_type)",
-    "defined_function": "called",
-    "custom_name": "nullif(coalesce(nullif(taskName, ''), nullif(actorTaskName, '')), called)",
-    "defined_language": "language",
-    "defined_job": _id("jobId"),
-    "defined_actor": _id("actorId"),
-    "parent_task_id": f"nullif({_hex('parentTaskId')}, '')",
-    "placement_group_id": _id("placementGroupId"),
-    # Sorted, so that equal demands are equal texts. That is slow, and the usual demand has one key.
-    "required_resources": r"""nullif(CASE
-        WHEN regexp_full_match(requiredResources, '\{("\w+":\d{1,9}\.0)?\}')
-        THEN CAST(requiredResources AS VARCHAR)
-        ELSE CAST(to_json(map_from_entries(list_sort(list_filter(
-            map_entries(CAST(requiredResources AS MAP(VARCHAR, DOUBLE))),
-            lambda pair: pair.value BETWEEN 0 AND 1e30)))) AS VARCHAR) END, '{}')""",
-    "label_selector": "nullif(CAST(labelSelector AS VARCHAR), '{}')",
-    "fallback_strategy": "nullif(CAST(fallbackStrategy AS VARCHAR), '{}')",
-    "runtime_env": "nullif(serializedRuntimeEnv, '')",
-    "call_site": "nullif(callSite, '')",
-    "defined_detached": "isDetachedActor",
-}
-_DEFINITIONS = f"""
-    SELECT {_key("taskId", "taskAttempt")},
-        {", ".join(f"{value} AS {name}" for name, value in _DEFINED.items())}
-    FROM (
-        SELECT *, concat_ws('.', nullif({_described("className")}, ''),
-            {_described("functionName")}) AS called
-        FROM (
-            SELECT 'NORMAL_TASK' AS default_type, * FROM definitions
-            UNION ALL SELECT 'ACTOR_TASK', * FROM actor_definitions))"""
+class _Fold:
+    def __init__(self) -> None:
+        self._result = Result()
+        self._rows = Rows()
+        self._lives = bytearray()
+        self._open_bytes = 0
 
-_REPORTED = {
-    "node_id": _id("nodeId"),
-    "worker_id": _id("workerId"),
-    "worker_pid": "if(workerPid > 0, workerPid, NULL)",
-    "repr_name": "nullif(actorReprName, '')",
-    # The type, a space and the message. As two columns, they could come from different errors.
-    "reported_error": """if(rayErrorInfo IS NULL, NULL,
-        concat(coalesce(rayErrorInfo.errorType, 'WORKER_DIED'), ' ', rayErrorInfo.errorMessage))""",
-    "stdout_file": "nullif(taskLogInfo.stdoutFile, '')",
-    "stderr_file": "nullif(taskLogInfo.stderrFile, '')",
-    **{
-        f"{stream}_{side}": f"nullif(taskLogInfo.{stream}{side}, -1)"
-        for stream in ("stdout", "stderr")
-        for side in ("start", "end")
-    },
-    **{column: f"if(state = '{state}', ns, NULL)" for state, column in TIME_COLUMNS.items()},
-}
-_LIFECYCLES = f"""
-    SELECT {_key("taskId", "taskAttempt")},
-        {", ".join(f"max({value}) AS {name}" for name, value in _REPORTED.items())}
-    FROM (
-        -- The cast would ignore a time zone.
-        SELECT *, step.state AS state, epoch_ns(CAST(CASE WHEN step IS NULL THEN NULL
-            WHEN ends_with(step.timestamp, 'Z') THEN step.timestamp
-            ELSE error('not a time in UTC') END AS TIMESTAMP_NS)) AS ns
-        FROM (
-            SELECT * EXCLUDE (stateTransitions),
-                stateTransitions[unnest(range(greatest(len(stateTransitions), 1))) + 1] AS step
-            FROM lifecycles))
-    GROUP BY taskId, taskAttempt"""
+    def of(self, sources: Sequence[Source]) -> Result:
+        for content, mark in sources:
+            self._result.outcomes.append(outcome := Outcome(msgspec.structs.replace(mark)))
+            try:
+                self._add_object(content, outcome)
+            except BrokenObject as error:
+                outcome.broken = str(error)
+            except Rewritten:
+                outcome.is_rewritten = True
+        self._close(limit=0)
+        return self._result
 
-_PROFILES = f"""
-    SELECT {_key("taskId", "attemptNumber")},
-        coalesce(profileEvents.componentType, '') AS component_type,
-        coalesce({_hex("profileEvents.componentId")}, '') AS component_id,
-        coalesce(profileEvents.nodeIpAddress, '') AS ip,
-        {_id("nodeId")} AS node_id,
-        CAST(coalesce(profileEvents.events, '[]') AS VARCHAR) AS spans
-    FROM (SELECT taskProfileEvents.*, nodeId FROM profiles)"""
-_IS_WHOLE_RUN = f"starts_with(eventName, '{TASK_SPAN}')"
-_FROM_SPANS = {
-    "span_name": f"if({_IS_WHOLE_RUN}, nullif(eventName[{len(TASK_SPAN) + 1}:], ''), NULL)",
-    "span_traceback": """if(starts_with(eventName, 'task:') AND contains(extraData, '"traceback"'),
-        nullif(TRY_CAST(extraData AS JSON) ->> 'traceback', ''), NULL)""",
-    "execute_start_ns": "if(eventName = 'task:execute', startTime, NULL)",
-    "execute_end_ns": "if(eventName = 'task:execute', endTime, NULL)",
-    "worker_start_ns": f"if({_IS_WHOLE_RUN}, startTime, NULL)",
-    "worker_end_ns": f"if({_IS_WHOLE_RUN}, endTime, NULL)",
-}
-_SPAN_FACTS = f"""
-    SELECT task_id, attempt_number,
-        {", ".join(f"max({value}) AS {name}" for name, value in _FROM_SPANS.items())}
-    FROM (
-        SELECT task_id, attempt_number,
-            unnest(json_transform(spans, '{json.dumps(_SPANS)}'), max_depth := 2)
-        FROM folded_profiles)
-    GROUP BY task_id, attempt_number"""
+    def _add_object(self, content: bytes, outcome: Outcome) -> None:
+        for block in blocks_of(content, outcome.mark):
+            bad = self._add_block(block)
+            # A growing object often ends in half a line, which is read again once it has grown.
+            if block.endswith(b"\n"):
+                outcome.bad_lines += bad
+            else:
+                outcome.bad_tail += bad
+            self._open_bytes += len(block)
+            if self._open_bytes >= _OPEN_BYTES:
+                self._close(RUN_BYTES)
 
-# DuckDB keeps this order of joins, which was measured to be the quickest.
-_ATTEMPTS = f"""
-    SELECT * FROM ({_LIFECYCLES})
-    FULL JOIN ({_SPAN_FACTS}) USING (task_id, attempt_number)
-    FULL JOIN ({_DEFINITIONS}) USING (task_id, attempt_number)"""
+    def _add_block(self, block: bytes) -> int:
+        """Returns the number of bad lines."""
+        if (tasks := _task_events(block)) is None:
+            return self._add_lines(block)
+        others, bad = self._rows.add(tasks)
+        if others:
+            lines = _LINES.decode_lines(block)
+            bad += self._add_lines(b"\n".join(lines[place] for place in others))
+        return bad
 
-COLUMNS = [*_DEFINED, *_REPORTED, *_FROM_SPANS]
+    def _add_lines(self, block: bytes) -> int:
+        """The slower way, for any lines."""
+        decoded = decode_lines(block)
+        events = [e for e in decoded if e and (len(block) <= _MAX_EVENT_BYTES or _is_short(e))]
+        others, bad = self._rows.add(events)
+        for event in filter(_has_payload, (events[place] for place in others)):
+            try:
+                _check_times(event)
+                self._lives += _ENCODER.encode(event) + b"\n"
+            except (ValueError, RecursionError):
+                bad += 1
+        return bad + len(decoded) - len(events)
+
+    def _close(self, limit: int) -> None:
+        """Closes the open rows, and makes runs if there are more than `limit` bytes of lines."""
+        rows, result = self._rows, self._result
+        rows.close()
+        self._open_bytes = 0
+        if rows.size > limit:
+            for lines, contents in zip(rows.take(), (result.attempts, result.spans), strict=True):
+                if lines:
+                    contents.append(runs.packed(lines))
+        if self._lives:
+            result.lives += isal_zlib.compress(self._lives, 1, _GZIP_WINDOW)
+            self._lives.clear()
 
 
-class Result(NamedTuple):
-    attempts: cache.File
-    profiles: cache.File
-    bad_lines: Mapping[str, int]  # for each object
+def _task_events(block: bytes) -> list[TaskEvent] | None:
+    """The quick way, for a block with no bad line."""
+    if len(block) <= _MAX_EVENT_BYTES:
+        with contextlib.suppress(*BAD_JSON):
+            return _TASK_EVENTS.decode_lines(block)
+    return None
 
 
-def fold(connection: Connection, batch: Batch) -> Result:
-    """The batch must be finished."""
-    with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException):
-        return _fold(connection, batch, {})
-    return _fold(connection, *batch.cleaned())
+def _is_short(event: Event) -> bool:
+    with contextlib.suppress(RecursionError):
+        return len(_ENCODER.encode(event)) <= _MAX_EVENT_BYTES
+    return False
 
 
-def _fold(connection: Connection, batch: Batch, bad_lines: Mapping[str, int]) -> Result:
-    profiles = _write(connection, _PROFILES, profiles=_table(batch.profiles, _PROFILE))
-    attempts = _write(
-        connection,
-        _ATTEMPTS,
-        lifecycles=_table(batch.lifecycles, _LIFECYCLE),
-        definitions=_table(batch.definitions, _DEFINITION),
-        actor_definitions=_table(batch.actor_definitions, _DEFINITION),
-        folded_profiles=database.parquet([profiles]),
-    )
-    return Result(attempts, profiles, bad_lines)
+def _has_payload(event: Event) -> bool:
+    """False for a type that replay does not know."""
+    return any(isinstance(value, msgspec.Struct) for value in msgspec.structs.astuple(event))
 
 
-def _table(payloads: Payloads, columns: Mapping[str, str]) -> str:
-    return database.json_lines(payloads.file, columns, payloads.longest)
-
-
-def _write(connection: Connection, select: str, **tables: str) -> cache.File:
-    named = ", ".join(f"{name} AS (FROM {table})" for name, table in tables.items())
-    return database.write_parquet(connection, f"WITH {named} {select} ORDER BY task_id")
+def _check_times(event: Event) -> None:
+    """Raises `ValueError`. Only the times that replay reads count."""
+    times = [event.timestamp] if event.platform_event else []
+    if (node := event.node_definition_event) and node.start_timestamp:
+        times.append(node.start_timestamp)
+    for payload in msgspec.structs.astuple(event):
+        times += [step.timestamp for step in getattr(payload, "state_transitions", ())]
+    for time in times:
+        parse_time(time)

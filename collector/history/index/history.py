@@ -103,7 +103,7 @@ class History:
         return [self._platform[key] for key in sorted(self._platform)]
 
     def add(self, event: schema.Event) -> None:
-        """Takes an event that `staging` has checked. Ignores tasks, and types it does not know."""
+        """Takes an event that `folding` has checked. Ignores tasks, and types it does not know."""
         if actor := event.actor_definition_event:
             self.actors[actor.actor_id].define(actor)
         elif acted := event.actor_lifecycle_event:

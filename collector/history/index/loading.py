@@ -20,7 +20,7 @@ from collector.stores.base import Entry, NotFound, Store, StoreError
 # After this many failures in a row it is the store that is broken, and not some objects.
 _MAX_FAILURES = 20
 # The time that merging takes, as a share of the time that reading took.
-_MERGE_SHARE = 0.2
+_MERGE_SHARE = 0.4
 
 
 class Loader:
@@ -88,8 +88,6 @@ class Loader:
         ]
         if self._index.parts and not due:
             return
-        # In this order, most of a task's events from different nodes fall into the same batch.
-        due.sort(key=lambda entry: entry.modified)
         size, update = sum(entry.size for entry in due), Update(self._index, self._history)
         try:
             with Progress(f"reading {self._keys.name}") as progress:
@@ -109,7 +107,7 @@ class Loader:
     async def _adopt(self, index: Index, read: list[str]) -> None:
         assert index.parts
         ends = await asyncio.to_thread(list, self._history.ends())
-        self._history.tasks = await Tasks.open(index.parts, ends)
+        self._history.tasks = await Tasks.open(index.parts, index.spans, ends)
         self._index = index
         for key in read:
             found = index.objects[key]

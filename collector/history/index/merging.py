@@ -1,13 +1,36 @@
 """The SQL that combines folded rows into one for each attempt."""
 
-from collector.history.index import cache, database, folding
+import msgspec
+
+from collector.history.index import cache, database
 from collector.history.index.attempt import STATES, TIME_COLUMNS
 from collector.history.index.database import Connection
+from collector.history.index.rows import Row
+from collector.history.index.schema import LogInfo
+
+_KEY = ("task_id", "attempt_number")
+_FIELDS = {field.name: field for field in msgspec.structs.fields(Row)}
+_LOG_FIELDS = msgspec.structs.fields(LogInfo)
+_TYPES = {
+    str: "VARCHAR",
+    int: "INTEGER",
+    str | None: "VARCHAR",
+    int | None: "BIGINT",
+    bool | None: "BOOLEAN",
+    LogInfo | None: """STRUCT(stdoutFile VARCHAR, stderrFile VARCHAR, stdoutStart BIGINT,
+        stdoutEnd BIGINT, stderrStart BIGINT, stderrEnd BIGINT)""",
+}
+# Each column, and where a `Row` has it.
+_CELLS = {name: field.encode_name for name, field in _FIELDS.items() if name != "log"} | {
+    "attempt_number": f"coalesce({_FIELDS['attempt_number'].encode_name}, 0)",
+    **{field.name: f"{_FIELDS['log'].encode_name}.{field.encode_name}" for field in _LOG_FIELDS},
+}
+_COLUMNS = [name for name in _CELLS if name not in _KEY]
 
 # A page of tasks holds whole row groups, so larger ones cost it memory.
 _GROUP_ROWS = 6144
 _LONG_TEXTS = ("reported_error", "span_traceback", "runtime_env", "call_site")
-TEXT_BYTES = " + ".join(f"coalesce(strlen({column}), 0)" for column in _LONG_TEXTS)
+_TEXT_BYTES = " + ".join(f"coalesce(strlen({column}), 0)" for column in _LONG_TEXTS)
 
 # What follows from the folded columns. A task id is 8 bytes of its own, 12 of its actor's and 4 of
 # its job's, so an attempt whose definition was lost still has a type, an actor and a job.
@@ -39,20 +62,23 @@ _DERIVED = f"""
     -- Ray lists neither threads, which have only spans, nor a restarted actor's `__init__`.
     defined_type IS NOT NULL OR (reported_state != 'NIL' AND type != 'ACTOR_CREATION_TASK')
         AS is_listed,
-    {TEXT_BYTES} AS text_bytes
+    {_TEXT_BYTES} AS text_bytes
 """
 
 
-def merge_attempts(connection: Connection, sources: list[str]) -> cache.File:
+def rows_in(file: cache.File, longest: int) -> str:
+    """A file of `Row` lines as a FROM clause. `longest` is at least the length of any of them."""
+    types = {field.encode_name: _TYPES[field.type] for field in _FIELDS.values()}
+    cells = ", ".join(f"{cell} AS {name}" for name, cell in _CELLS.items())
+    return f"(SELECT {cells} FROM {database.json_lines(file, types, longest)})"
+
+
+def merge(connection: Connection, sources: list[str]) -> cache.File:
     """`sources` are FROM clauses. Their rows may be the result of an earlier merge."""
-    columns = ", ".join(["task_id", "attempt_number", *folding.COLUMNS])
+    columns = ", ".join([*_KEY, *_COLUMNS])
     rows = " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
-    maxima = ", ".join(f"max({column}) AS {column}" for column in folding.COLUMNS)
+    maxima = ", ".join(f"max({column}) AS {column}" for column in _COLUMNS)
     grouped = f"SELECT task_id, attempt_number, {maxima} FROM ({rows}) GROUP BY ALL"
     derived = f"SELECT *, {_DERIVED} FROM ({grouped})"
     select = f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
     return database.write_parquet(connection, f"{select} ORDER BY task_id", group=_GROUP_ROWS)
-
-
-def merge_profiles(connection: Connection, source: str) -> cache.File:
-    return database.write_parquet(connection, f"FROM {source} ORDER BY task_id", group=_GROUP_ROWS)

@@ -1,5 +1,6 @@
 """The Parquet files of a session's tasks, and how newly folded ones are merged into them."""
 
+import asyncio
 import bisect
 import itertools
 import math
@@ -7,15 +8,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from collector.history import fetching
-from collector.history.index import cache, database, merging
+from collector.history.index import cache, database, merging, runs
 from collector.history.index.database import Connection, literal, parquet
-from collector.history.index.staging import WEIGHT_OF_TEXT
 
-# The weight of the events behind one merge. About 40,000 plain tasks, which fit in DuckDB's memory.
-SLICE_BYTES = 200 * 2**20
-_TASK_BYTES = 5500  # of the events of a plain task
+# Rows are weighed by the memory that merging them takes. This is the weight of one merge: about
+# 19,000 plain tasks. Larger merges fit in DuckDB's memory too, but take no less time for each task.
+SLICE_BYTES = 100 * 2**20
+_TASK_WEIGHT = 5500
+# A task has from two to six rows, so both the rows and their bytes count.
+_ROW_WEIGHT = 1600
+_WEIGHT_OF_BYTE = 2
+# What makes a row longer than usual, such as a traceback or a runtime environment, is copied
+# several times on its way through DuckDB.
+_WEIGHT_OF_TEXT = 15
+_USUAL_ROW_BYTES = 800
 _SAMPLE_ROWS = 20_000
-_AFTER_EVERY_ID = "g"
+_BLOCKS_BETWEEN_PAUSES = 200
 
 # Is told each share of a merge, from 0 to 1, as that is done.
 Report = Callable[[float], None]
@@ -23,18 +31,17 @@ Report = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Part:
-    """Attempts and their spans, sorted by task id. No id is below `low`, or reaches `high`."""
+    """Attempts, sorted by task id. No id is below `low`, or reaches `high`."""
 
     attempts: cache.File
-    profiles: cache.File
-    weight: int  # of the events behind it, since the files' sizes say little about memory
+    weight: int  # of the rows behind it, since the file's size says little about memory
     low: str = ""
-    high: str = _AFTER_EVERY_ID
+    high: str = runs.AFTER_EVERY_ID
 
 
 @dataclass(frozen=True)
 class Parts:
-    """`slices` divide the task ids among them. Rows of `recent` replace theirs, and add spans."""
+    """`slices` divide the task ids among them. Rows of `recent` replace theirs."""
 
     slices: tuple[Part, ...]
     recent: Part | None = None
@@ -50,78 +57,116 @@ class Parts:
         return Parts(slices or self.slices[:1], self.recent)
 
 
-async def merge(old: Parts | None, new: list[Part], report: Report) -> Parts:
+class NewRows:
+    """Runs of attempts that are in no part yet."""
+
+    def __init__(self) -> None:
+        self.files: list[cache.File] = []
+        self.count = 0
+        self.weight = 0
+        self.weights: list[tuple[str, float]] = []  # of each block, with its first task id
+
+    def add(self, run: cache.File) -> None:
+        self.files.append(run)
+        table = runs.table_of(run.path)
+        for task_id, lines, size in zip(table.ids, table.lines, table.sizes, strict=True):
+            text = max(0, size - _USUAL_ROW_BYTES * lines)
+            weight = _ROW_WEIGHT * lines + _WEIGHT_OF_BYTE * size + _WEIGHT_OF_TEXT * text
+            self.weights.append((task_id, weight))
+            self.count += lines
+            self.weight += weight
+
+    async def unpack(self, file: cache.File, low: str, high: str) -> str:
+        """Writes a range of them over the file, and returns that as a FROM clause."""
+        longest = 0
+        texts = (text for run in self.files for text in runs.between(run.path, low, high))
+        # Not in a thread, which would wait for Python's lock after each small block.
+        with open(file.path, "r+b", buffering=2**18) as writer:
+            for count, text in enumerate(texts, 1):
+                longest = max(longest, writer.write(text))
+                if count % _BLOCKS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+            writer.truncate()
+        return merging.rows_in(file, longest)
+
+
+async def merge(old: Parts | None, new: NewRows, report: Report) -> Parts:
     """A large index is not rewritten for a few new events. They collect in `recent` first."""
-    if old and old.recent:
-        new = [*new, old.recent]
-    if (
-        old
-        and len(slices := old.slices) > 1
-        and await database.run(lambda c: _fits(c, slices, new))
-    ):
-        return Parts(slices, await database.run(lambda c: _recent(c, slices, new), fold=True))
-    return Parts(await sliced([*(old.slices if old else ()), *new], report))
+    if old and len(old.slices) > 1 and await database.run(lambda c: _fits(c, old, new)):
+        return Parts(old.slices, await _recent(old, new))
+    return Parts(await _sliced(list(old or ()), new, report))
 
 
-async def sliced(parts: list[Part], report: Report) -> tuple[Part, ...]:
+async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part, ...]:
     """Merges one range of task ids at a time, so that memory does not grow with the session."""
-    weight = sum(part.weight for part in parts)
-    # A small session is cut finer than it must be, so that it also needs less memory.
-    count = max(math.ceil(weight / SLICE_BYTES), min(4 * weight // SLICE_BYTES, 4))
-    borders = await database.run(lambda c: _borders(c, parts, count)) if count > 1 else []
-    ranges = list(itertools.pairwise(["", *borders, _AFTER_EVERY_ID]))
+    weight = new.weight + sum(part.weight for part in parts)
+    # An even number keeps both threads busy to the end.
+    count = 2 * math.ceil(weight / SLICE_BYTES / 2) if weight > SLICE_BYTES / 2 else 1
+    sample = await database.run(lambda c: _sample(c, parts)) if parts and count > 1 else []
+    borders = _borders([*sample, *new.weights], count)
+    ranges = list(itertools.pairwise(["", *borders, runs.AFTER_EVERY_ID]))
+    # Writing over a file takes less CPU than filling a new one.
+    spare: list[cache.File] = []
 
     async def merged(ids: tuple[str, str]) -> Part:
         low, high = ids
-        some = [part for part in parts if part.low < high and low < part.high]
-        where = f"WHERE task_id >= {literal(low)} AND task_id < {literal(high)}"
-        rows = f"{parquet(part.attempts for part in some)} {where}"
-        spans = f"{parquet(part.profiles for part in some)} {where}"
-        attempts = await database.run(lambda c: merging.merge_attempts(c, [rows]), fold=True)
-        profiles = await database.run(lambda c: merging.merge_profiles(c, spans), fold=True)
+        lines = spare.pop() if spare else cache.File.of(b"")
+        sources = [await new.unpack(lines, low, high)]
+        if some := [part.attempts for part in parts if part.low < high and low < part.high]:
+            where = f"task_id >= {literal(low)} AND task_id < {literal(high)}"
+            sources.append(f"{parquet(some)} WHERE {where}")
+        attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
+        spare.append(lines)
         report(1 / len(ranges))
-        return Part(attempts, profiles, weight // len(ranges), low, high)
+        return Part(attempts, weight // len(ranges), low, high)
 
     # No more are queued than can run, so that the folds of other sessions get their turn.
     slices = fetching.in_order(ranges, merged, at_once=database.FOLDS_AT_ONCE)
     return tuple([part async for part in slices])
 
 
-def _borders(connection: Connection, parts: list[Part], count: int) -> list[str]:
-    """The task ids that cut the rows into `count` ranges of equal weight.
+def _sample(connection: Connection, parts: list[Part]) -> list[tuple[str, float]]:
+    """Some task ids, each with the weight that it stands for.
 
     Heavy rows can lie close together, as all actors' creation tasks do. So this is a priority
     sample: a heavy row is sure to be in it, and a light one stands for those that are not.
     """
     sql = f"""
-        SELECT task_id, {_TASK_BYTES} + {WEIGHT_OF_TEXT} * ({merging.TEXT_BYTES}) AS weight,
+        SELECT task_id, {_TASK_WEIGHT} + {_WEIGHT_OF_TEXT} * text_bytes AS weight,
             weight / ((hash(task_id) >> 1) + 1) * 2 ** 63 AS priority
         FROM {parquet(part.attempts for part in parts)}
         ORDER BY priority DESC LIMIT {_SAMPLE_ROWS}"""
     sample = connection.execute(sql).fetchall()
     least = sample[-1][2] if len(sample) == _SAMPLE_ROWS else 0
-    sample.sort()
-    ends = list(itertools.accumulate(max(weight, least) for _, weight, _ in sample))
+    return [(task_id, max(weight, least)) for task_id, weight, _ in sample]
+
+
+def _borders(weights: list[tuple[str, float]], count: int) -> list[str]:
+    """The task ids that cut the rows into `count` ranges of equal weight."""
+    weights.sort()
+    ends = list(itertools.accumulate(weight for _, weight in weights))
     places = (bisect.bisect(ends, ends[-1] * n / count) for n in range(1, count) if ends)
-    return sorted({sample[place][0] for place in places})
+    return sorted({weights[place][0] for place in places})
 
 
-def _fits(connection: Connection, slices: tuple[Part, ...], new: list[Part]) -> bool:
+def _fits(connection: Connection, old: Parts, new: NewRows) -> bool:
     """Whether one merge can take the new rows, with the long texts of those that they replace."""
 
     def rows(parts: Iterable[Part]) -> int:
         sql = f"SELECT count(*) FROM {parquet(part.attempts for part in parts)}"
         return int(connection.execute(sql).fetchall()[0][0])
 
-    more = sum(part.weight for part in slices) / max(1, rows(slices)) - 3 * _TASK_BYTES
-    return sum(part.weight for part in new) + rows(new) * max(0, more) < SLICE_BYTES
+    more = sum(part.weight for part in old.slices) / max(1, rows(old.slices)) - 3 * _TASK_WEIGHT
+    weight, count = (old.recent.weight, rows([old.recent])) if old.recent else (0, 0)
+    return weight + new.weight + (count + new.count) * max(0, more) < SLICE_BYTES
 
 
-def _recent(connection: Connection, slices: tuple[Part, ...], new: list[Part]) -> Part:
-    rows, older = (parquet(part.attempts for part in parts) for parts in (new, slices))
-    touched = f"{older} older SEMI JOIN {rows} newer USING (task_id, attempt_number)"
-    return Part(
-        merging.merge_attempts(connection, [rows, touched]),
-        merging.merge_profiles(connection, parquet(part.profiles for part in new)),
-        sum(part.weight for part in new),
-    )
+async def _recent(old: Parts, new: NewRows) -> Part:
+    rows = await new.unpack(lines := cache.File.of(b""), "", runs.AFTER_EVERY_ID)
+    older = parquet(part.attempts for part in old.slices)
+    sources = [rows, f"{older} older SEMI JOIN {rows} newer USING (task_id, attempt_number)"]
+    if old.recent:
+        sources.append(parquet([old.recent.attempts]))
+    attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
+    del lines  # which had to last until now
+    return Part(attempts, new.weight + (old.recent.weight if old.recent else 0))

@@ -8,12 +8,12 @@ import duckdb
 import msgspec
 
 from collector import __version__
-from collector.history.index import cache, database
+from collector.history.index import cache, database, runs
 from collector.history.index.decoding import Bookmark
 from collector.history.index.parts import Part, Parts
 
 # Raise this with any change to what the files hold.
-_FORMAT = 4
+_FORMAT = 5
 _CONTENTS = "contents"
 
 
@@ -32,12 +32,13 @@ class Folded(msgspec.Struct, array_like=True, gc=False):
 class Index:
     objects: dict[str, Folded] = field(default_factory=dict)
     parts: Parts | None = None
+    spans: tuple[cache.File, ...] = ()  # runs
     # The events that are not about tasks, as gzipped JSON lines.
     lives: cache.File | None = None
 
     @property
     def files(self) -> list[cache.File]:
-        files = [file for part in self.parts or () for file in (part.attempts, part.profiles)]
+        files = [*(part.attempts for part in self.parts or ()), *self.spans]
         return [*files, self.lives] if self.lives else files
 
     @property
@@ -48,8 +49,9 @@ class Index:
 
 class _Contents(msgspec.Struct):
     objects: dict[str, Folded]
-    parts: list[tuple[str, str, int, str, str]]
+    parts: list[tuple[str, int, str, str]]
     has_recent: bool
+    spans: list[str]
     lives: str
 
 
@@ -59,8 +61,9 @@ def folder_of(location: str, prefix: str) -> cache.Folder:
 
 def save(folder: cache.Folder, index: Index) -> None:
     assert index.parts and index.lives
-    parts = [(p.attempts.name, p.profiles.name, p.weight, p.low, p.high) for p in index.parts]
-    contents = _Contents(index.objects, parts, bool(index.parts.recent), index.lives.name)
+    parts = [(part.attempts.name, part.weight, part.low, part.high) for part in index.parts]
+    spans = [run.name for run in index.spans]
+    contents = _Contents(index.objects, parts, bool(index.parts.recent), spans, index.lives.name)
     files, kept = {file.name: file for file in index.files}, set(folder.names())
     # An index that is larger than the cache would push out every other, and then go itself.
     if sum(os.path.getsize(file.path) for file in files.values()) > cache.size_limit():
@@ -76,10 +79,9 @@ async def restore(folder: cache.Folder) -> Index:
     """An empty index, if any of the saved one is missing or damaged."""
     try:
         index = await asyncio.to_thread(_read, folder)
-        files = [file for file in index.files if file is not index.lives]
-        paths = ", ".join(database.literal(file.path) for file in files)
+        paths = ", ".join(database.literal(part.attempts.path) for part in index.parts or ())
         await database.run(lambda c: c.execute(f"FROM parquet_file_metadata([{paths}])").fetchall())
-    except (FileNotFoundError, msgspec.DecodeError, duckdb.Error, database.IndexFailure):
+    except (OSError, msgspec.DecodeError, duckdb.Error, database.IndexFailure):
         return Index()
     return index
 
@@ -91,6 +93,9 @@ def _read(folder: cache.Folder) -> Index:
         raise FileNotFoundError(name)
 
     contents = msgspec.msgpack.decode(folder.read(_CONTENTS) or b"", type=_Contents)
-    parts = [Part(get(part[0]), get(part[1]), *part[2:]) for part in contents.parts]
+    parts = [Part(get(part[0]), *part[1:]) for part in contents.parts]
     recent = parts.pop() if contents.has_recent else None
-    return Index(contents.objects, Parts(tuple(parts), recent), get(contents.lives))
+    spans = tuple(map(get, contents.spans))
+    for run in spans:
+        runs.table_of(run.path)  # which checks it
+    return Index(contents.objects, Parts(tuple(parts), recent), spans, get(contents.lives))

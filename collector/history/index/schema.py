@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 Id = Annotated[bytes, msgspec.Meta(min_length=1)]
+TaskId = Annotated[bytes, msgspec.Meta(min_length=4)]  # it ends with the id of its job
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 AttemptNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -29,7 +30,7 @@ class FunctionDescriptor(Message, frozen=True):
 class TaskDefinition(Message, frozen=True):
     """Serves plain tasks and actor tasks, which name two fields differently."""
 
-    task_id: Id
+    task_id: TaskId
     task_attempt: AttemptNumber = 0
     task_type: str = ""
     language: str = "PYTHON"
@@ -59,7 +60,7 @@ class ErrorInfo(Message, frozen=True):
     error_type: str = "WORKER_DIED"
 
 
-class LogInfo(Message, frozen=True):
+class LogInfo(Message, frozen=True, omit_defaults=True):
     stdout_file: str = ""
     stderr_file: str = ""
     stdout_start: Integer = -1
@@ -69,7 +70,7 @@ class LogInfo(Message, frozen=True):
 
 
 class TaskLifecycle(Message, frozen=True):
-    task_id: Id
+    task_id: TaskId
     task_attempt: AttemptNumber = 0
     state_transitions: tuple[Transition, ...] = ()
     ray_error_info: ErrorInfo | None = None
@@ -95,7 +96,7 @@ class Profile(Message, frozen=True):
 
 
 class TaskProfile(Message, frozen=True):
-    task_id: Id
+    task_id: TaskId
     attempt_number: AttemptNumber = 0
     profile_events: Profile = Profile()
 
@@ -236,16 +237,21 @@ class Platform(Message, frozen=True):
     custom_fields: dict[str, str] = {}
 
 
-class Event(Message, frozen=True, omit_defaults=True):
+class TaskEvent(Message, frozen=True, omit_defaults=True):
+    """Nearly all events are about tasks, and decode faster without the fields of the others."""
+
+    task_lifecycle_event: TaskLifecycle | None = None
+    task_profile_events: TaskProfile | None = None
+    task_definition_event: TaskDefinition | None = None
+    actor_task_definition_event: TaskDefinition | None = None
+    node_id: bytes = b""  # the emitter's
+
+
+class Event(TaskEvent, frozen=True, kw_only=True):
     event_type: str
     source_type: str = ""
     timestamp: str = ""
     severity: str = ""
-    node_id: bytes = b""  # the emitter's
-    task_definition_event: TaskDefinition | None = None
-    actor_task_definition_event: TaskDefinition | None = None
-    task_lifecycle_event: TaskLifecycle | None = None
-    task_profile_events: TaskProfile | None = None
     actor_definition_event: ActorDefinition | None = None
     actor_lifecycle_event: ActorLifecycle | None = None
     node_definition_event: NodeDefinition | None = None

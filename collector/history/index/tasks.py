@@ -11,13 +11,12 @@ from typing import Self
 import msgspec
 
 from collector.history import fetching
-from collector.history.index import cache, database, schema
+from collector.history.index import cache, database
 from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
 from collector.history.index.parts import Parts
-from collector.history.values import BAD_JSON
-
-Key = tuple[str, int]
+from collector.history.index.spans import Batch, Key
+from collector.history.index.spans import read as read_spans
 
 ORDER = "task_id, attempt_number DESC"
 # A task that submits others has a span for each of them.
@@ -25,7 +24,6 @@ MAX_SPANS = 10_000
 PAGE_ROWS = 2500
 _ROW_BYTES = 2048
 _WITH = re.compile(r"(?:\s|--.*\n)*WITH(?:\s+RECURSIVE)?\b", re.IGNORECASE)
-_SPANS = msgspec.json.Decoder(list[schema.Span], strict=False)
 
 _DEFAULTS = {
     "func_or_class_name": "coalesce(defined_function, '')",
@@ -67,12 +65,13 @@ class Tasks:
     Values that come from a user belong in `parameters`, and in the SQL as `$name`.
     """
 
-    def __init__(self, parts: Parts, ends: cache.File) -> None:
+    def __init__(self, parts: Parts, spans: Sequence[cache.File], ends: cache.File) -> None:
         self._parts = parts
+        self._spans = spans
         self._ends = ends
 
     @classmethod
-    async def open(cls, parts: Parts, ends: Sequence[End]) -> Self:
+    async def open(cls, parts: Parts, spans: Sequence[cache.File], ends: Sequence[End]) -> Self:
         def write(connection: Connection) -> cache.File:
             file, longest = cache.File(), 0
             with open(file.path, "wb") as lines:
@@ -82,7 +81,7 @@ class Tasks:
             rows = database.json_lines(file, columns, longest)
             return database.write_parquet(connection, f"FROM {rows}")
 
-        return cls(parts, await database.run(write))
+        return cls(parts, spans, await database.run(write))
 
     @property
     def paths(self) -> list[str]:
@@ -158,7 +157,7 @@ class Tasks:
         slices = self._parts.slices
         count = len(slices) if limit is None else 1
         while True:
-            some = Tasks(Parts(slices[:count], self._parts.recent), self._ends)
+            some = Tasks(Parts(slices[:count], self._parts.recent), (), self._ends)
             bounds = await some.query(sql, {**parameters, "high": slices[:count][-1].high})
             found = sum(row[-1] for row in bounds)
             if limit is None or found == limit or count >= len(slices):
@@ -174,45 +173,12 @@ class Tasks:
                     found[key] += spans[: MAX_SPANS - len(found[key])]
         return {key: sorted(spans) for key, spans in found.items() if spans}
 
-    async def all_spans(
-        self, attempts: Sequence[Attempt]
-    ) -> AsyncGenerator[list[tuple[Key, list[Span]]], None]:
+    def all_spans(self, attempts: Sequence[Attempt]) -> AsyncGenerator[Batch, None]:
         """Each span of the attempts once, a few at a time. An attempt may come several times."""
-        if not (wanted := {attempt.key for attempt in attempts}):
-            return
-        ids = sorted({attempt.task_id for attempt in attempts})
-        files = parquet(part.profiles for part in self._parts.within(ids[0], ids[-1]))
-        sql = f"""
-            SELECT task_id, attempt_number, spans, component_type, component_id, ip, node_id
-            FROM {files} WHERE task_id BETWEEN $first AND $last
-                AND task_id IN (SELECT unnest(string_split($ids, ',')))
-            ORDER BY {ORDER}, spans, component_type, component_id, ip, node_id"""
-        values = {"first": ids[0], "last": ids[-1], "ids": ",".join(ids)}
-        key, seen = ("", 0), set[int]()
-        async for rows in database.stream(lambda connection: connection.execute(sql, values)):
-            batch = []
-            for task_id, number, packed, kind, process, ip, node in rows:
-                if key != (task_id, number):
-                    key, seen = (task_id, number), set()
-                spans = []
-                for span in _unpacked(packed) if key in wanted else ():
-                    if (digest := hash((span, kind, process))) not in seen:
-                        seen.add(digest)
-                        end, start = span.end_time, span.start_time
-                        name, extra = span.event_name, span.extra_data
-                        spans.append(Span(end, start, name, extra, kind, process, ip, node or ""))
-                batch.append((key, spans))
-            yield batch
+        return read_spans(self._spans, {attempt.key for attempt in attempts})
 
     def _within(self, first: str, last: str) -> "Tasks":
-        return Tasks(self._parts.within(first, last), self._ends)
-
-
-def _unpacked(text: str) -> list[schema.Span]:
-    try:
-        return _SPANS.decode(text)
-    except BAD_JSON:
-        return []
+        return Tasks(self._parts.within(first, last), self._spans, self._ends)
 
 
 def _columns(computed: dict[str, str]) -> str:

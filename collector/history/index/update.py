@@ -1,33 +1,34 @@
 """One update of an index, from the objects that are new or have grown."""
 
 import asyncio
-import gzip
-import io
 import shutil
 from collections import deque
+from typing import NamedTuple
 
-import msgspec
-
-from collector.history.index import cache, database, folding, parts
-from collector.history.index.decoding import Bookmark, blocks_of, decode_object
+from collector.history.index import cache, database, folding, helpers, parts, spans
+from collector.history.index.decoding import Bookmark, Rewritten, decode_object
 from collector.history.index.history import History
 from collector.history.index.saved import Folded, Index
-from collector.history.index.schema import Event
-from collector.history.index.staging import Batch
-from collector.history.unpacking import BrokenObject
+from collector.history.unpacking import is_gzipped
 from collector.stores.base import Entry
 
-# Batches grow with the session: small ones keep memory low, and large ones make fewer parts.
-BATCH_BYTES = 24 * 2**20
-_MAX_BATCH_BYTES = 128 * 2**20
-# Each slice of a merge reads a little of every part, so they are merged before they are many.
-MAX_PARTS = 96
-_BLOCKS_BETWEEN_PAUSES = 16
-_ENCODER = msgspec.json.Encoder()
+# The events that one helper gets at once. Larger batches make fewer runs, and need more memory.
+BATCH_BYTES = 16 * 2**20
+# For fewer, starting a helper would take longer than the work.
+SMALL_BYTES = 4 * 2**20
+# Each slice of a merge reads a little of every run, so they are merged before they are many.
+MAX_RUNS = 800
+_GZIP_RATIO = 6  # a low guess
+_MAX_HELD_BYTES = 64 * 2**20
+
+
+class _Batch(NamedTuple):
+    entries: list[Entry]
+    result: asyncio.Task[folding.Result]
 
 
 class Update:
-    """Python unpacks one batch of events while DuckDB folds the ones before.
+    """Helpers fold batches of objects into runs while more are fetched. Then the runs are merged.
 
     The old index is not changed, so an update that fails or is cancelled leaves it whole.
     """
@@ -36,93 +37,90 @@ class Update:
         self._index = index
         self._history = history
         self._objects = dict(index.objects)
-        self._batch = Batch()
-        self._spare: list[Batch] = []  # folded, and ready to be filled again
-        self._lives = io.BytesIO()  # the new events that are not about tasks, gzipped
-        self._zipper: gzip.GzipFile | None = None
-        self._batch_bytes = BATCH_BYTES
-        self._folding: deque[tuple[asyncio.Task[None], Batch]] = deque()
-        self._folded: list[parts.Part] = []
-        self._merged: list[parts.Part] = []
+        self._waiting: list[tuple[Entry, bytes]] = []
+        self._waiting_bytes = 0
+        self._folding: deque[_Batch] = deque()
+        self._parts = index.parts
+        self._attempts = parts.NewRows()
+        self._spans: list[cache.File] = []
+        self._lives = bytearray()
 
     async def add(self, entry: Entry, content: bytes) -> None:
-        """Raises `Rewritten`."""
-        old = self._objects.get(entry.key) or Folded(0, 0, Bookmark())
-        mark = msgspec.structs.replace(old.mark)
-        new = self._objects[entry.key] = Folded(entry.size, entry.modified, mark, old.bad_lines)
-        try:
-            for count, block in enumerate(blocks_of(content, mark)):
-                # A growing object often ends in half a line, which is read again once it has grown.
-                is_final = block.endswith(b"\n")
-                others, bad = self._batch.add(entry.key, block, is_suspect=not is_final)
-                new.bad_lines += bad if is_final else 0
-                new.bad_tail += 0 if is_final else bad
-                if others:
-                    self._keep(others)
-                if self._batch.weight >= self._batch_bytes:
-                    await self._start_folding()
-                if count % _BLOCKS_BETWEEN_PAUSES == 0:
-                    await asyncio.sleep(0)
-        except BrokenObject as error:
-            new.broken = str(error)
+        """Raises `Rewritten`, as `finish` does."""
+        self._waiting.append((entry, content))
+        self._waiting_bytes += len(content) * (_GZIP_RATIO if is_gzipped(content) else 1)
+        if self._waiting_bytes < BATCH_BYTES:
+            return
+        self._start_folding()
+        # One batch waits, so that no helper does.
+        while len(self._folding) > database.FOLDS_AT_ONCE or self._held_bytes > _MAX_HELD_BYTES:
+            await self._collect()
+        if len(self._attempts.files) >= MAX_RUNS:
+            await self._merge(lambda share: None)
 
     async def finish(self, report: parts.Report) -> Index:
-        tasks, lives = self._index.parts, self._index.lives
+        if self._waiting:
+            self._start_folding()
+        while self._folding:
+            await self._collect()
+        helpers.release(self)
         # A session with no tasks gets an empty part, so that queries have a table to read.
-        if self._batch.weight or not (tasks or self._folding):
-            await self._start_folding()
-        if self._folding:
-            await self._wait(0)
-            self._drop_spares()
-            tasks = await parts.merge(tasks, [*self._merged, *self._folded], report)
-        if self._zipper:
-            self._zipper.close()
-        if self._zipper or not lives:
-            lives = await asyncio.to_thread(_extended, lives, self._lives.getvalue())
-        assert tasks
-        return Index(self._objects, tasks, lives)
+        if self._attempts.count or not self._parts:
+            await self._merge(report)
+        profiles, lives = self._index.spans, self._index.lives
+        if self._spans:
+            profiles = await asyncio.to_thread(spans.combined, [*profiles, *self._spans])
+        if self._lives or not lives:
+            lives = await asyncio.to_thread(_extended, lives, self._lives)
+        return Index(self._objects, self._parts, profiles, lives)
 
     def cancel(self) -> None:
-        self._batch.close()
-        self._drop_spares()
-        for task, batch in self._folding:
-            batch.close()
+        for _, task in self._folding:
             task.cancel()
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        helpers.release(self)
 
-    def _keep(self, events: list[Event]) -> None:
-        for event in events:
-            self._history.add(event)
-        self._zipper = self._zipper or gzip.GzipFile(None, "wb", 1, self._lives)
-        self._zipper.write(_ENCODER.encode_lines(events))
+    @property
+    def _held_bytes(self) -> int:
+        return sum(entry.size for batch in self._folding for entry in batch.entries)
 
-    async def _start_folding(self) -> None:
-        self._batch.finish()
-        self._folding.append((asyncio.create_task(self._fold(self._batch)), self._batch))
-        self._batch_bytes = min(self._batch_bytes + BATCH_BYTES // 6, _MAX_BATCH_BYTES)
-        await self._wait(database.FOLDS_AT_ONCE)
-        self._batch = self._spare.pop() if self._spare else Batch()
+    def _before(self, entry: Entry) -> Folded:
+        return self._index.objects.get(entry.key) or Folded(0, 0, Bookmark())
 
-    async def _wait(self, left: int) -> None:
-        while len(self._folding) > left:
-            task, batch = self._folding[0]
-            await task
-            self._folding.popleft()
-            batch.rewind()
-            self._spare.append(batch)
+    def _start_folding(self) -> None:
+        sources = [(content, self._before(entry).mark) for entry, content in self._waiting]
+        if self._waiting_bytes < SMALL_BYTES and not self._folding:
+            work = asyncio.to_thread(folding.fold, sources)
+        else:
+            helpers.keep(self)
+            work = helpers.fold(sources)
+        entries = [entry for entry, _ in self._waiting]
+        self._folding.append(_Batch(entries, asyncio.create_task(work)))
+        self._waiting, self._waiting_bytes = [], 0
 
-    def _drop_spares(self) -> None:
-        while self._spare:
-            self._spare.pop().close()
+    async def _merge(self, report: parts.Report) -> None:
+        self._parts = await parts.merge(self._parts, self._attempts, report)
+        self._attempts = parts.NewRows()
 
-    async def _fold(self, batch: Batch) -> None:
-        result = await database.run(lambda connection: folding.fold(connection, batch), fold=True)
-        self._folded.append(parts.Part(result.attempts, result.profiles, batch.weight))
-        for key, count in result.bad_lines.items():
-            self._objects[key].bad_lines += count
-        if len(self._folded) >= MAX_PARTS:
-            many, self._folded = self._folded, []
-            self._merged.extend(await parts.sliced(many, lambda share: None))
+    async def _collect(self) -> None:
+        result = await self._folding[0].result
+        for entry, outcome in zip(self._folding.popleft().entries, result.outcomes, strict=True):
+            if outcome.is_rewritten:
+                raise Rewritten
+            bad_lines = self._before(entry).bad_lines + outcome.bad_lines
+            self._objects[entry.key] = Folded(
+                entry.size,
+                entry.modified,
+                outcome.mark,
+                bad_lines,
+                outcome.bad_tail,
+                outcome.broken,
+            )
+        for content in result.attempts:
+            self._attempts.add(cache.File.of(content))
+        self._spans += map(cache.File.of, result.spans)
+        self._lives += result.lives
+        await add_events(self._history, bytes(result.lives))
 
 
 async def add_events(history: History, content: bytes) -> None:
@@ -133,7 +131,7 @@ async def add_events(history: History, content: bytes) -> None:
         await asyncio.sleep(0)
 
 
-def _extended(old: cache.File | None, member: bytes) -> cache.File:
+def _extended(old: cache.File | None, member: bytearray) -> cache.File:
     file = cache.File()
     if old:
         shutil.copyfile(old.path, file.path)

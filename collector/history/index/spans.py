@@ -1,0 +1,68 @@
+"""A session's spans. They are only ever read by task id, so they stay in the fold's runs."""
+
+import asyncio
+import heapq
+from collections.abc import AsyncGenerator, Collection, Sequence
+
+import msgspec
+
+from collector.history.index import cache, database, folding, rows, runs
+from collector.history.index.attempt import Span
+from collector.history.values import hex_id
+
+Key = tuple[str, int]
+Batch = list[tuple[Key, list[Span]]]
+
+# So much is read before other requests get their turn.
+_BYTES_AT_A_TIME = 2**19
+_LINE = msgspec.json.Decoder(rows.Spans)
+
+
+async def read(files: Sequence[cache.File], wanted: Collection[Key]) -> AsyncGenerator[Batch, None]:
+    """Each span of these attempts once, by task id, and a few at a time."""
+    if not wanted:
+        return
+    search = runs.Search(task_id for task_id, _ in wanted)
+    key, seen, batch, size = ("", 0), set[int](), Batch(), 0
+    # Not in a thread, which would wait for Python's lock after each small block.
+    with database.failures():
+        for line in heapq.merge(*(search.lines(file.path) for file in files)):
+            found = _LINE.decode(line)
+            if key != (found.task_id, found.attempt_number):
+                key, seen = (found.task_id, found.attempt_number), set()
+            if key in wanted:
+                batch.append((key, _unseen(found, seen)))
+            if (size := size + len(line)) >= _BYTES_AT_A_TIME:
+                yield batch
+                batch, size = [], 0
+                await asyncio.sleep(0)
+    yield batch
+
+
+def _unseen(line: rows.Spans, seen: set[int]) -> list[Span]:
+    spans, profile = [], line.profile
+    process = profile.component_type, profile.component_id.hex()
+    place = profile.node_ip_address, hex_id(line.node_id) or ""
+    for span in profile.events:
+        if (digest := hash((span, process))) not in seen:
+            seen.add(digest)
+            what = span.end_time, span.start_time, span.event_name, span.extra_data
+            spans.append(Span(*what, *process, *place))
+    return spans
+
+
+def combined(files: Sequence[cache.File]) -> tuple[cache.File, ...]:
+    """Makes larger runs of the small ones, because each reading opens all of them."""
+    least = folding.RUN_BYTES // 4
+    small = [file for file in files if sum(runs.table_of(file.path).sizes) < least]
+    if len(small) < 2:
+        return tuple(files)
+    kept, lines, size = [file for file in files if file not in small], list[bytes](), 0
+    for file in small:
+        for text in runs.between(file.path, "", runs.AFTER_EVERY_ID):
+            lines += text.splitlines()
+            size += len(text)
+        if size >= least or file is small[-1]:
+            kept.append(cache.File.of(runs.packed(lines)))
+            lines, size = [], 0
+    return tuple(kept)
