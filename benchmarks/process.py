@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ class Process:
     def __init__(self, pid: int, log: Path, started: float) -> None:
         self.pid, self.log, self.started = pid, log, started
         self.facts = psutil.Process(pid)
-        self._peaks: dict[int, int] = {}
+        self._peak_kib = 0
 
     def cpu_seconds(self) -> float:
         # The id that clock_getcpuclockid(3) gives. It counts nanoseconds; /proc counts ticks.
@@ -36,14 +37,34 @@ class Process:
         return own + times.children_user + times.children_system
 
     def peak_mib(self) -> float:
-        """The kernel's high-water marks of resident memory, for it and its children, added up."""
-        pids = [self.pid]
+        """The largest sum so far of the kernel's high-water marks, for it and its children."""
+        pids, kib = [self.pid], 0
         for pid in pids:
             with contextlib.suppress(OSError):
                 if found := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
-                    self._peaks[pid] = int(found[1])
-                pids += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-        return sum(self._peaks.values()) / 1024
+                    kib += int(found[1])
+                # Each thread lists only the children that it started.
+                for thread in Path(f"/proc/{pid}/task").iterdir():
+                    with contextlib.suppress(OSError):
+                        pids += map(int, (thread / "children").read_text().split())
+        self._peak_kib = max(self._peak_kib, kib)
+        return self._peak_kib / 1024
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Counts the memory of children that come and go while the caller is busy."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.1):
+                self.peak_mib()
+
+        (thread := threading.Thread(target=watch)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def exit_status(self) -> int | None:
         ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)

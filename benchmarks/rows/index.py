@@ -170,7 +170,8 @@ def _server(
     log = rig.folder / f"server-{time.time_ns()}.log"
     with launch([*OURS.server, "--port", str(port)], env, log) as process:
         process.wait_for_port(port)
-        yield _Server(process, port)
+        with process.watched():
+            yield _Server(process, port)
 
 
 ROWS = {
