@@ -1,18 +1,19 @@
 """Runs give the lines that a plain sorted list would."""
 
+import os
 import random
 
 import pytest
 
-from collector.history.index import runs
+from collector.history.index import cache, runs
 
 
 def line(task_id, text):
-    return b'{"id":"%b","text":"%b"}' % (task_id.encode(), text.encode())
+    return b'{"id":"%b","text":"%b"}\n' % (task_id.encode(), text.encode())
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_range_and_any_search_finds_its_lines(tmp_path, monkeypatch, seed):
+def test_any_range_and_any_search_finds_its_lines(monkeypatch, seed):
     dice = random.Random(seed)
     monkeypatch.setattr(runs, "_BLOCK_BYTES", dice.choice([1, 200, 5000]))
 
@@ -22,19 +23,23 @@ def test_any_range_and_any_search_finds_its_lines(tmp_path, monkeypatch, seed):
 
     rows = sorted((some_id(), "x" * dice.choice([0, 9, 400])) for _ in range(dice.randrange(300)))
     lines = [line(*row) for row in rows]
-    (path := tmp_path / "run").write_bytes(runs.packed(dice.sample(lines, len(lines))))
-    assert sum(runs.table_of(path).lines) == len(rows)
+    run = runs.Run(cache.File.of(runs.packed(dice.sample(lines, len(lines)))))
+    assert sum(run.lines) == len(rows)
     for _ in range(20):
         low, high = sorted(dice.sample(["", "g", some_id(), some_id(), some_id()], 2))
         expected = [line(*row) for row in rows if low <= row[0] < high]
-        assert b"".join(runs.between(path, low, high)).splitlines() == expected
+        assert b"".join(run.between(low, high)) == b"".join(expected)
         ids = {some_id() for _ in range(dice.randrange(1, 9))}
-        assert list(runs.Search(ids).lines(path)) == [line(*row) for row in rows if row[0] in ids]
+        expected = [line(*row).rstrip() for row in rows if row[0] in ids]
+        assert list(run.find(runs.Search(ids))) == expected
 
 
-def test_damage_is_noticed(tmp_path):
+def test_damage_is_noticed():
     whole = runs.packed([line("ab" * 4, "some text")])
     for content in (b"", whole[:9], whole[:-1], whole + b"x", whole[:-9] + bytes(9)):
-        (path := tmp_path / "run").write_bytes(content)
         with pytest.raises(runs.Damaged):
-            list(runs.between(path, "", "g"))
+            list(runs.Run(cache.File.of(content)).between("", "g"))
+    run = runs.Run(cache.File.of(whole))
+    os.truncate(run.file.path, len(whole) - 1)
+    with pytest.raises(runs.Damaged):
+        list(run.between("", "g"))

@@ -79,6 +79,7 @@ def merge(connection: Connection, sources: list[str]) -> cache.File:
     rows = " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
     maxima = ", ".join(f"max({column}) AS {column}" for column in _COLUMNS)
     grouped = f"SELECT task_id, attempt_number, {maxima} FROM ({rows}) GROUP BY ALL"
-    derived = f"SELECT *, {_DERIVED} FROM ({grouped})"
+    # Sorted before the derived columns are added, so that those need not be moved.
+    derived = f"SELECT *, {_DERIVED} FROM ({grouped} ORDER BY task_id)"
     select = f"SELECT * EXCLUDE (given_name, reported_state) FROM ({derived})"
-    return database.write_parquet(connection, f"{select} ORDER BY task_id", group=_GROUP_ROWS)
+    return database.write_parquet(connection, select, group=_GROUP_ROWS)

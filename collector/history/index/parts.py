@@ -11,9 +11,12 @@ from collector.history import fetching
 from collector.history.index import cache, database, merging, runs
 from collector.history.index.database import Connection, literal, parquet
 
-# Rows are weighed by the memory that merging them takes. This is the weight of one merge: about
-# 19,000 plain tasks. Larger merges fit in DuckDB's memory too, but take no less time for each task.
-SLICE_BYTES = 100 * 2**20
+# Rows are weighed by the memory that merging them takes. This is the most that one merge may
+# weigh: about 40,000 plain tasks.
+SLICE_BYTES = 200 * 2**20
+# Smaller slices save memory, but each is a file that queries open. So a session's slices start at
+# a fifth of that weight, and grow once there are this many.
+_FEW_SLICES = 16
 _TASK_WEIGHT = 5500
 # A task has from two to six rows, so both the rows and their bytes count.
 _ROW_WEIGHT = 1600
@@ -61,15 +64,14 @@ class NewRows:
     """Runs of attempts that are in no part yet."""
 
     def __init__(self) -> None:
-        self.files: list[cache.File] = []
+        self.runs: list[runs.Run] = []
         self.count = 0
         self.weight = 0
         self.weights: list[tuple[str, float]] = []  # of each block, with its first task id
 
-    def add(self, run: cache.File) -> None:
-        self.files.append(run)
-        table = runs.table_of(run.path)
-        for task_id, lines, size in zip(table.ids, table.lines, table.sizes, strict=True):
+    def add(self, run: runs.Run) -> None:
+        self.runs.append(run)
+        for task_id, lines, size in zip(run.ids, run.lines, run.sizes, strict=True):
             text = max(0, size - _USUAL_ROW_BYTES * lines)
             weight = _ROW_WEIGHT * lines + _WEIGHT_OF_BYTE * size + _WEIGHT_OF_TEXT * text
             self.weights.append((task_id, weight))
@@ -79,7 +81,7 @@ class NewRows:
     async def unpack(self, file: cache.File, low: str, high: str) -> str:
         """Writes a range of them over the file, and returns that as a FROM clause."""
         longest = 0
-        texts = (text for run in self.files for text in runs.between(run.path, low, high))
+        texts = (text for run in self.runs for text in run.between(low, high))
         # Not in a thread, which would wait for Python's lock after each small block.
         with open(file.path, "r+b", buffering=2**18) as writer:
             for count, text in enumerate(texts, 1):
@@ -100,8 +102,9 @@ async def merge(old: Parts | None, new: NewRows, report: Report) -> Parts:
 async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part, ...]:
     """Merges one range of task ids at a time, so that memory does not grow with the session."""
     weight = new.weight + sum(part.weight for part in parts)
+    least = max(weight / SLICE_BYTES, min(_FEW_SLICES, 5 * weight / SLICE_BYTES))
     # An even number keeps both threads busy to the end.
-    count = 2 * math.ceil(weight / SLICE_BYTES / 2) if weight > SLICE_BYTES / 2 else 1
+    count = 2 * math.ceil(least / 2) if least > 1 else 1
     sample = await database.run(lambda c: _sample(c, parts)) if parts and count > 1 else []
     borders = _borders([*sample, *new.weights], count)
     ranges = list(itertools.pairwise(["", *borders, runs.AFTER_EVERY_ID]))

@@ -6,6 +6,7 @@ A session has millions of events, so this code avoids calls and loops where it c
 """
 
 import functools
+import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -19,6 +20,7 @@ from collector.history.values import LAST_NS, hex_id, json_object, parse_time
 # A driver has a span for each task that it submits, and a reader holds many lines at once.
 _SPANS_IN_A_LINE = 100
 _encode = msgspec.json.Encoder(order="deterministic").encode  # equal demands become equal texts
+_ENCODER = msgspec.json.Encoder()
 _NUMBERS = itertools.count(1)
 
 Key = TypeVar("Key")
@@ -111,7 +113,8 @@ class Rows:
         self._attempts: list[bytes] = []
         self._spans: list[bytes] = []
         self._open: dict[bytes, Row] = {}
-        self._closed: list[Row] = []
+        self._rows: list[Row] = []
+        self._profiles: list[Spans] = []
 
     def add(self, events: Iterable[schema.TaskEvent]) -> tuple[list[int], int]:
         """Returns the places of the events that are not about tasks, and how many are bad."""
@@ -130,14 +133,14 @@ class Rows:
                     others.append(place)
             except (ValueError, RecursionError):
                 bad += 1
+        self._spans += self._lines(self._profiles)
+        self._profiles.clear()
         return others, bad
 
     def close(self) -> None:
         """Makes lines of the rows that later events could still have added to."""
-        lines = [*map(_encode, self._closed), *map(_encode, self._open.values())]
-        self._attempts += lines
-        self.size += sum(map(len, lines))
-        self._open, self._closed = {}, []
+        self._attempts += self._lines(self._rows)
+        self._open, self._rows = {}, []
 
     def take(self) -> tuple[list[bytes], list[bytes]]:
         """The lines of attempts and of spans so far."""
@@ -145,9 +148,14 @@ class Rows:
         self._attempts, self._spans, self.size = [], [], 0
         return lines
 
+    def _lines(self, items: list[Row] | list[Spans]) -> list[bytes]:
+        """Encoding them together is much quicker than one at a time."""
+        text = _ENCODER.encode_lines(items)
+        self.size += len(text)
+        return io.BytesIO(text).readlines()
+
     def _open_row(self, task_id: bytes, row: Row) -> Row:
-        if task_id in self._open:
-            self._closed.append(self._open[task_id])
+        self._rows.append(row)
         self._open[task_id] = row
         return row
 
@@ -227,9 +235,7 @@ class Rows:
                 if isinstance(text, str) and text > (row.span_traceback or ""):
                     row.span_traceback = text
         for some in (process,) if len(process.events) <= _SPANS_IN_A_LINE else _split(process):
-            line = _encode(Spans(row.task_id, row.attempt_number, some, node_id))
-            self._spans.append(line)
-            self.size += len(line)
+            self._profiles.append(Spans(row.task_id, row.attempt_number, some, node_id))
 
 
 def _split(profile: schema.Profile) -> Iterator[schema.Profile]:

@@ -1,18 +1,24 @@
 """A run is a file of JSON lines, sorted by task id, of which any range is quick to read.
 
-Each line starts with `{"id":"` and its task id, of 8 digits or more. The file has the size of a
-table, the table, and then the lines in small blocks. A block has a mark for each line, which is the
-start of its id, and then the compressed lines. A search unpacks only blocks with the right marks.
+Each line starts with `{"id":"` and its task id, of 8 digits or more, and has no other key `id`.
+The file has the size of a table, the table, and then the lines in small blocks. A block has a mark
+for each line, which is the start of its id, and then the compressed lines. A search unpacks only
+blocks with the right marks.
 """
 
 import bisect
 import itertools
 import os
+import sys
+from array import array
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 import msgspec
 from isal import isal_zlib
+
+if TYPE_CHECKING:  # helpers use this module, and would start more slowly with that one
+    from collector.history.index import cache
 
 AFTER_EVERY_ID = "g"
 
@@ -24,7 +30,7 @@ _BLOCKS_AT_ONCE = 8
 _SIZE_BYTES = 4
 
 
-class Table(msgspec.Struct, gc=False):
+class _Table(msgspec.Struct, gc=False):
     """Each list has an item for each block."""
 
     ids: list[str]  # of its first line
@@ -37,18 +43,18 @@ class Damaged(OSError):
     """The file is not as it was written."""
 
 
-_TABLE = msgspec.msgpack.Decoder(Table)
+_TABLE = msgspec.msgpack.Decoder(_Table)
 
 
 def packed(lines: list[bytes]) -> bytes:
-    """The content of a run with these lines, which end without a newline."""
+    """The content of a run with these lines, each with its newline."""
     lines.sort()
-    table, blocks, first, end = Table([], [], [], []), [], 0, 0
+    table, blocks, first, end = _Table([], [], [], []), [], 0, 0
     offsets = [0, *itertools.accumulate(map(len, lines))]
     while first < len(lines):
         after = max(first + 1, bisect.bisect(offsets, offsets[first] + _BLOCK_BYTES) - 1)
         some = lines[first:after]
-        text = b"\n".join([*some, b""])
+        text = b"".join(some)
         blocks.append(b"".join([line[_MARK] for line in some]) + isal_zlib.compress(text, 1))
         table.ids.append(_id_of(some[0]).decode())
         table.lines.append(len(some))
@@ -59,16 +65,62 @@ def packed(lines: list[bytes]) -> bytes:
     return b"".join([len(head).to_bytes(_SIZE_BYTES), head, *blocks])
 
 
-def table_of(path: str) -> Table:
-    with open(path, "rb") as file:
-        return _table(file)
+class Run:
+    """Its table is kept in memory, but no file open, as a reader may be in a thousand runs."""
 
+    def __init__(self, file: "cache.File") -> None:
+        self.file = file
+        with open(file.path, "rb") as reader:
+            size, whole = int.from_bytes(reader.read(_SIZE_BYTES)), os.path.getsize(file.path)
+            try:
+                table = _TABLE.decode(reader.read(min(size, whole)))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise Damaged(f"{file.path} is damaged") from None
+        self.ids = table.ids
+        self.lines = array("I", table.lines)
+        self.sizes = array("I", table.sizes)
+        self._offsets = array("Q", [_SIZE_BYTES + size + end for end in (0, *table.ends)])
+        if self._offsets[-1] != whole:
+            raise Damaged(f"{file.path} is cut short")
 
-def between(path: str, low: str, high: str) -> Iterator[bytes]:
-    """The lines from the id `low` to just before `high`, a few at a time."""
-    for _, body, is_outer in _blocks(path, low, high):
-        text = _inflated(path, body)
-        yield text[_place(text, low) : _place(text, high)] if is_outer else text
+    def between(self, low: str, high: str) -> Iterator[bytes]:
+        """The lines from the id `low` to just before `high`, a few at a time."""
+        for _, body, is_outer in self._blocks(low, high):
+            text = self._inflated(body)
+            yield text[_place(text, low) : _place(text, high)] if is_outer else text
+
+    def find(self, search: "Search") -> Iterator[bytes]:
+        for marks, body, _ in self._blocks(search.low, search.high):
+            if marked := list(filter(search.starts.__contains__, marks)):
+                yield from search.pick(self._inflated(body), marked)
+
+    def _blocks(self, low: str, high: str) -> Iterator[tuple[memoryview, memoryview, bool]]:
+        """The marks and body of each block in the range, and whether it may reach beyond that."""
+        first = max(0, bisect.bisect_left(self.ids, low) - 1)
+        after = bisect.bisect_left(self.ids, high)
+        for group in range(first, after, _BLOCKS_AT_ONCE):
+            offsets = self._offsets[group : min(after, group + _BLOCKS_AT_ONCE) + 1]
+            data = memoryview(self._read(offsets[0], offsets[-1]))
+            for number, (start, end) in enumerate(itertools.pairwise(offsets), group):
+                block, data = data[: end - start], data[end - start :]
+                cut = _MARK_BYTES * self.lines[number]
+                yield block[:cut].cast("Q"), block[cut:], number in (first, after - 1)
+
+    def _read(self, start: int, end: int) -> bytes:
+        descriptor = os.open(self.file.path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, end - start, start)
+        finally:
+            os.close(descriptor)
+        if len(data) < end - start:
+            raise Damaged(f"{self.file.path} is cut short")
+        return data
+
+    def _inflated(self, body: memoryview) -> bytes:
+        try:
+            return isal_zlib.decompress(body, bufsize=_BLOCK_BYTES)
+        except isal_zlib.error:  # type: ignore[misc]  # its stub has the wrong type
+            raise Damaged(f"{self.file.path} is damaged") from None
 
 
 class Search:
@@ -76,59 +128,25 @@ class Search:
 
     def __init__(self, task_ids: Iterable[str]) -> None:
         self._ids = {task_id.encode() for task_id in task_ids}
-        self._range = min(self._ids).decode(), max(self._ids).decode() + "0"
-        marks = b"".join(task_id[:_MARK_BYTES] for task_id in self._ids)
-        self._marks = set(memoryview(marks).cast("Q"))
+        self.low, self.high = min(self._ids).decode(), max(self._ids).decode() + "0"
+        marks = {task_id[:_MARK_BYTES] for task_id in self._ids}
+        # How a line with each mark starts. As numbers, marks are quick to look up.
+        self.starts = {int.from_bytes(mark, sys.byteorder): _START + mark for mark in marks}
 
-    def lines(self, path: str) -> Iterator[bytes]:
-        for marks, body, _ in _blocks(path, *self._range):
-            if not self._marks.isdisjoint(marks):
-                lines = _inflated(path, body).split(b"\n")
-                marked = itertools.compress(lines, map(self._marks.__contains__, marks))
-                lines = [line for line in marked if _id_of(line) in self._ids]
-                yield from lines
+    def pick(self, text: bytes, marked: list[int]) -> list[bytes]:
+        """`marked` has the mark of each line in the text that may be wanted, in order."""
+        lines, end = [], 0
+        for mark in marked:
+            if (start := text.find(self.starts[mark], end)) < 0:
+                raise Damaged("a run's marks are damaged")
+            end = text.index(b"\n", start)
+            if _id_of(line := text[start:end]) in self._ids:
+                lines.append(line)
+        return lines
 
 
 def _id_of(line: bytes) -> bytes:
     return line[len(_START) : line.index(b'"', len(_START))]
-
-
-def _blocks(path: str, low: str, high: str) -> Iterator[tuple[memoryview, memoryview, bool]]:
-    """The marks and the body of each block in the range, and whether it may reach beyond that.
-
-    Little is held in between, and no open file, since a reader may be in a thousand runs at once.
-    """
-    with open(path, "rb") as file:
-        table, start = _table(file), file.tell()
-    first = max(0, bisect.bisect_left(table.ids, low) - 1)
-    after = bisect.bisect_left(table.ids, high)
-    counts, offsets = table.lines[first:after], [0, *table.ends][first : after + 1]
-    del table
-    for group in range(0, len(counts), _BLOCKS_AT_ONCE):
-        ends = offsets[group : group + _BLOCKS_AT_ONCE + 1]
-        with open(path, "rb", buffering=0) as file:
-            data = memoryview(os.pread(file.fileno(), ends[-1] - ends[0], start + ends[0]))
-        for number, (begin, end) in enumerate(itertools.pairwise(ends), group):
-            block, cut = data[begin - ends[0] : end - ends[0]], _MARK_BYTES * counts[number]
-            yield block[:cut].cast("Q"), block[cut:], number in (0, len(counts) - 1)
-
-
-def _table(file: BinaryIO) -> Table:
-    size, whole = int.from_bytes(file.read(_SIZE_BYTES)), os.fstat(file.fileno()).st_size
-    try:
-        table = _TABLE.decode(file.read(min(size, whole)))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise Damaged(f"{file.name} is damaged") from None
-    if file.tell() + sum(table.ends[-1:]) != whole:
-        raise Damaged(f"{file.name} is cut short")
-    return table
-
-
-def _inflated(path: str, body: memoryview) -> bytes:
-    try:
-        return isal_zlib.decompress(body, bufsize=2 * _BLOCK_BYTES)
-    except isal_zlib.error:  # type: ignore[misc]  # its stub has the wrong type
-        raise Damaged(f"{path} is damaged") from None
 
 
 def _place(text: bytes, task_id: str) -> int:

@@ -8,9 +8,10 @@ import duckdb
 import msgspec
 
 from collector import __version__
-from collector.history.index import cache, database, runs
+from collector.history.index import cache, database
 from collector.history.index.decoding import Bookmark
 from collector.history.index.parts import Part, Parts
+from collector.history.index.runs import Run
 
 # Raise this with any change to what the files hold.
 _FORMAT = 5
@@ -32,13 +33,13 @@ class Folded(msgspec.Struct, array_like=True, gc=False):
 class Index:
     objects: dict[str, Folded] = field(default_factory=dict)
     parts: Parts | None = None
-    spans: tuple[cache.File, ...] = ()  # runs
+    spans: tuple[Run, ...] = ()
     # The events that are not about tasks, as gzipped JSON lines.
     lives: cache.File | None = None
 
     @property
     def files(self) -> list[cache.File]:
-        files = [*(part.attempts for part in self.parts or ()), *self.spans]
+        files = [*(part.attempts for part in self.parts or ()), *(run.file for run in self.spans)]
         return [*files, self.lives] if self.lives else files
 
     @property
@@ -62,7 +63,7 @@ def folder_of(location: str, prefix: str) -> cache.Folder:
 def save(folder: cache.Folder, index: Index) -> None:
     assert index.parts and index.lives
     parts = [(part.attempts.name, part.weight, part.low, part.high) for part in index.parts]
-    spans = [run.name for run in index.spans]
+    spans = [run.file.name for run in index.spans]
     contents = _Contents(index.objects, parts, bool(index.parts.recent), spans, index.lives.name)
     files, kept = {file.name: file for file in index.files}, set(folder.names())
     # An index that is larger than the cache would push out every other, and then go itself.
@@ -95,7 +96,5 @@ def _read(folder: cache.Folder) -> Index:
     contents = msgspec.msgpack.decode(folder.read(_CONTENTS) or b"", type=_Contents)
     parts = [Part(get(part[0]), *part[1:]) for part in contents.parts]
     recent = parts.pop() if contents.has_recent else None
-    spans = tuple(map(get, contents.spans))
-    for run in spans:
-        runs.table_of(run.path)  # which checks it
+    spans = tuple(Run(get(name)) for name in contents.spans)
     return Index(contents.objects, Parts(tuple(parts), recent), spans, get(contents.lives))

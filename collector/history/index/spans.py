@@ -8,6 +8,7 @@ import msgspec
 
 from collector.history.index import cache, database, folding, rows, runs
 from collector.history.index.attempt import Span
+from collector.history.index.runs import Run
 from collector.history.values import hex_id
 
 Key = tuple[str, int]
@@ -18,7 +19,7 @@ _BYTES_AT_A_TIME = 2**19
 _LINE = msgspec.json.Decoder(rows.Spans)
 
 
-async def read(files: Sequence[cache.File], wanted: Collection[Key]) -> AsyncGenerator[Batch, None]:
+async def read(stored: Sequence[Run], wanted: Collection[Key]) -> AsyncGenerator[Batch, None]:
     """Each span of these attempts once, by task id, and a few at a time."""
     if not wanted:
         return
@@ -26,7 +27,7 @@ async def read(files: Sequence[cache.File], wanted: Collection[Key]) -> AsyncGen
     key, seen, batch, size = ("", 0), set[int](), Batch(), 0
     # Not in a thread, which would wait for Python's lock after each small block.
     with database.failures():
-        for line in heapq.merge(*(search.lines(file.path) for file in files)):
+        for line in heapq.merge(*(run.find(search) for run in stored)):
             found = _LINE.decode(line)
             if key != (found.task_id, found.attempt_number):
                 key, seen = (found.task_id, found.attempt_number), set()
@@ -51,18 +52,18 @@ def _unseen(line: rows.Spans, seen: set[int]) -> list[Span]:
     return spans
 
 
-def combined(files: Sequence[cache.File]) -> tuple[cache.File, ...]:
+def combined(stored: Sequence[Run]) -> tuple[Run, ...]:
     """Makes larger runs of the small ones, because each reading opens all of them."""
     least = folding.RUN_BYTES // 4
-    small = [file for file in files if sum(runs.table_of(file.path).sizes) < least]
+    small = [run for run in stored if sum(run.sizes) < least]
     if len(small) < 2:
-        return tuple(files)
-    kept, lines, size = [file for file in files if file not in small], list[bytes](), 0
-    for file in small:
-        for text in runs.between(file.path, "", runs.AFTER_EVERY_ID):
-            lines += text.splitlines()
+        return tuple(stored)
+    kept, lines, size = [run for run in stored if run not in small], list[bytes](), 0
+    for run in small:
+        for text in run.between("", runs.AFTER_EVERY_ID):
+            lines += text.splitlines(keepends=True)
             size += len(text)
-        if size >= least or file is small[-1]:
-            kept.append(cache.File.of(runs.packed(lines)))
+        if size >= least or run is small[-1]:
+            kept.append(Run(cache.File.of(runs.packed(lines))))
             lines, size = [], 0
     return tuple(kept)

@@ -15,6 +15,7 @@ from collector.history.index import cache, database
 from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
 from collector.history.index.parts import Parts
+from collector.history.index.runs import Run
 from collector.history.index.spans import Batch, Key
 from collector.history.index.spans import read as read_spans
 
@@ -65,13 +66,13 @@ class Tasks:
     Values that come from a user belong in `parameters`, and in the SQL as `$name`.
     """
 
-    def __init__(self, parts: Parts, spans: Sequence[cache.File], ends: cache.File) -> None:
+    def __init__(self, parts: Parts, spans: Sequence[Run], ends: cache.File) -> None:
         self._parts = parts
         self._spans = spans
         self._ends = ends
 
     @classmethod
-    async def open(cls, parts: Parts, spans: Sequence[cache.File], ends: Sequence[End]) -> Self:
+    async def open(cls, parts: Parts, spans: Sequence[Run], ends: Sequence[End]) -> Self:
         def write(connection: Connection) -> cache.File:
             file, longest = cache.File(), 0
             with open(file.path, "wb") as lines:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from collector.history.index import cache, database, folding, helpers, parts, spans
 from collector.history.index.decoding import Bookmark, Rewritten, decode_object
 from collector.history.index.history import History
+from collector.history.index.runs import Run
 from collector.history.index.saved import Folded, Index
 from collector.history.unpacking import is_gzipped
 from collector.stores.base import Entry
@@ -42,7 +43,7 @@ class Update:
         self._folding: deque[_Batch] = deque()
         self._parts = index.parts
         self._attempts = parts.NewRows()
-        self._spans: list[cache.File] = []
+        self._spans: list[Run] = []
         self._lives = bytearray()
 
     async def add(self, entry: Entry, content: bytes) -> None:
@@ -55,7 +56,7 @@ class Update:
         # One batch waits, so that no helper does.
         while len(self._folding) > database.FOLDS_AT_ONCE or self._held_bytes > _MAX_HELD_BYTES:
             await self._collect()
-        if len(self._attempts.files) >= MAX_RUNS:
+        if len(self._attempts.runs) >= MAX_RUNS:
             await self._merge(lambda share: None)
 
     async def finish(self, report: parts.Report) -> Index:
@@ -117,8 +118,8 @@ class Update:
                 outcome.broken,
             )
         for content in result.attempts:
-            self._attempts.add(cache.File.of(content))
-        self._spans += map(cache.File.of, result.spans)
+            self._attempts.add(Run(cache.File.of(content)))
+        self._spans += (Run(cache.File.of(content)) for content in result.spans)
         self._lives += result.lives
         await add_events(self._history, bytes(result.lives))
 
