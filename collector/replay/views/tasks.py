@@ -97,7 +97,8 @@ def selection(filters: Sequence[Filter], exclude_driver: bool = True) -> Selecti
 
 
 async def count(tasks: Tasks, chosen: Selection) -> int:
-    sql = f"SELECT count(*) FROM attempts WHERE {chosen.where}"
+    # For count(*), DuckDB would read the first column, which is the long task id.
+    sql = f"SELECT count(attempt_number) FROM attempts WHERE {chosen.where}"
     return int((await tasks.query(sql, chosen.parameters))[0][0])
 
 
