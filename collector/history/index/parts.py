@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from collector.history import fetching
 from collector.history.index import cache, database, merging, runs
 from collector.history.index.database import Connection, literal, parquet
+from collector.history.index.merging import Source
 
 # Rows are weighed by the memory that merging them takes. This is the most that one merge may
 # weigh: about 40,000 plain tasks.
 SLICE_BYTES = 200 * 2**20
 # Smaller slices save memory, but each is a file that queries open. So a session's slices start at
 # a fifth of that weight, and grow once there are this many.
-_FEW_SLICES = 16
+_FEW_SLICES = 48
 _TASK_WEIGHT = 5500
 # A task has from two to six rows, so both the rows and their bytes count.
 _ROW_WEIGHT = 1600
@@ -78,18 +79,19 @@ class NewRows:
             self.count += lines
             self.weight += weight
 
-    async def unpack(self, file: cache.File, low: str, high: str) -> str:
-        """Writes a range of them over the file, and returns that as a FROM clause."""
-        longest = 0
+    async def unpack(self, file: cache.File, low: str, high: str) -> Source:
+        """Writes a range of them over the file."""
+        longest, absent = 0, list(merging.SIGNS)
         texts = (text for run in self.runs for text in run.between(low, high))
         # Not in a thread, which would wait for Python's lock after each small block.
         with open(file.path, "r+b", buffering=2**18) as writer:
             for count, text in enumerate(texts, 1):
                 longest = max(longest, writer.write(text))
+                absent = [sign for sign in absent if sign not in text]
                 if count % _BLOCKS_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
             writer.truncate()
-        return merging.rows_in(file, longest)
+        return merging.rows_in(file, longest, absent)
 
 
 async def merge(old: Parts | None, new: NewRows, report: Report) -> Parts:
@@ -117,14 +119,14 @@ async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part
         sources = [await new.unpack(lines, low, high)]
         if some := [part.attempts for part in parts if part.low < high and low < part.high]:
             where = f"task_id >= {literal(low)} AND task_id < {literal(high)}"
-            sources.append(f"{parquet(some)} WHERE {where}")
+            sources.append(Source(f"{parquet(some)} WHERE {where}"))
         attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
         spare.append(lines)
         report(1 / len(ranges))
         return Part(attempts, weight // len(ranges), low, high)
 
-    # No more are queued than can run, so that the folds of other sessions get their turn.
-    slices = fetching.in_order(ranges, merged, at_once=database.FOLDS_AT_ONCE)
+    # One waits, so that no thread does. More would keep the folds of other sessions waiting.
+    slices = fetching.in_order(ranges, merged, at_once=database.FOLDS_AT_ONCE + 1)
     return tuple([part async for part in slices])
 
 
@@ -167,9 +169,10 @@ def _fits(connection: Connection, old: Parts, new: NewRows) -> bool:
 async def _recent(old: Parts, new: NewRows) -> Part:
     rows = await new.unpack(lines := cache.File.of(b""), "", runs.AFTER_EVERY_ID)
     older = parquet(part.attempts for part in old.slices)
-    sources = [rows, f"{older} older SEMI JOIN {rows} newer USING (task_id, attempt_number)"]
+    replaced = f"{older} older SEMI JOIN {rows.sql} newer USING (task_id, attempt_number)"
+    sources = [rows, Source(replaced)]
     if old.recent:
-        sources.append(parquet([old.recent.attempts]))
+        sources.append(Source(parquet([old.recent.attempts])))
     attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
     del lines  # which had to last until now
     return Part(attempts, new.weight + (old.recent.weight if old.recent else 0))

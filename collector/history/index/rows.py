@@ -19,9 +19,8 @@ from collector.history.values import LAST_NS, hex_id, json_object, parse_time
 
 # A driver has a span for each task that it submits, and a reader holds many lines at once.
 _SPANS_IN_A_LINE = 100
-_encode = msgspec.json.Encoder(order="deterministic").encode  # equal demands become equal texts
-_ENCODER = msgspec.json.Encoder()
-_NUMBERS = itertools.count(1)
+_ENCODER = msgspec.json.Encoder(order="deterministic")  # equal demands become equal texts
+_LETTERS = itertools.count(0x100)
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -41,8 +40,11 @@ class _Memo(dict[Key, Value]):
 
 
 def _short(name: str) -> str:
-    """Full names would be a quarter of a row's bytes."""
-    return "id" if name == "task_id" else f"c{next(_NUMBERS)}"
+    """One letter from beyond ASCII, since full names would be a quarter of a row's bytes.
+
+    Each letter's last byte is its own and is rare in text, so unused columns are quick to find.
+    """
+    return "id" if name == "task_id" else chr(next(_LETTERS))
 
 
 class Row(msgspec.Struct, rename=_short, omit_defaults=True, gc=False):
@@ -175,7 +177,7 @@ class Rows:
             _HEX[task.actor_id],
             task.parent_task_id.hex() or None,
             _HEX[task.placement_group_id],
-            _encode(task.required_resources).decode() if task.required_resources else None,
+            _ENCODER.encode(task.required_resources).decode() if task.required_resources else None,
             _text(task.label_selector) if task.label_selector else None,
             _text(task.fallback_strategy) if task.fallback_strategy else None,
             task.serialized_runtime_env or None,
