@@ -5,24 +5,9 @@ from typing import Any
 
 import msgspec
 
-from collector.history.index.schema import LogInfo
+from collector.history.index.schema import LogInfo, TaskState
 
-# An attempt is in the last of these that it reached, whatever the clocks of two nodes say.
-STATES = (
-    "PENDING_ARGS_AVAIL",
-    "PENDING_NODE_ASSIGNMENT",
-    "PENDING_OBJ_STORE_MEM_AVAIL",
-    "PENDING_ARGS_FETCH",
-    "SUBMITTED_TO_WORKER",
-    "PENDING_ACTOR_TASK_ARGS_FETCH",
-    "PENDING_ACTOR_TASK_ORDERING_OR_CONCURRENCY",
-    "GETTING_AND_PINNING_ARGS",
-    "RUNNING",
-    "RUNNING_IN_RAY_GET",
-    "RUNNING_IN_RAY_WAIT",
-    "FINISHED",
-    "FAILED",
-)
+STATES = tuple(state.value for state in TaskState if state is not TaskState.UNKNOWN)
 TIME_COLUMNS = {state: f"{state.lower()}_ns" for state in STATES}
 TASK_SPAN = "task::"  # followed by the task's name, this names the span of its whole run
 

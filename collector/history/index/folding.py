@@ -6,10 +6,12 @@ quickly only as long as this module imports little.
 
 import contextlib
 import gc
+import os
 import pickle
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import msgspec
 from isal import isal_zlib
@@ -60,7 +62,7 @@ def fold(sources: Sequence[Source]) -> Result:
     return _Fold().of(sources)
 
 
-def serve() -> None:
+def serve() -> NoReturn:
     """Folds what arrives on the socket that is its standard input, until that is closed."""
     gc.set_threshold(50_000)
     quietly = contextlib.suppress(EOFError, pickle.UnpicklingError, OSError, KeyboardInterrupt)
@@ -68,6 +70,8 @@ def serve() -> None:
         while True:
             pickle.dump(fold(pickle.load(stream)), stream)
             stream.flush()
+    # Python's own clean-up would hold our memory while the merge needs it.
+    os._exit(0)
 
 
 class _Fold:

@@ -20,6 +20,8 @@ from collector.history.values import LAST_NS, hex_id, json_object, parse_time
 # A driver has a span for each task that it submits, and a reader holds many lines at once.
 _SPANS_IN_A_LINE = 100
 _ENCODER = msgspec.json.Encoder(order="deterministic")  # equal demands become equal texts
+_COLUMN_OF = {state: TIME_COLUMNS.get(state) for state in schema.TaskState}
+_WHOLE, _FRACTION = slice(20), slice(20, 29)  # of a time
 _LETTERS = itertools.count(0x100)
 
 Key = TypeVar("Key")
@@ -197,9 +199,12 @@ class Rows:
             row = self._open_row(task.task_id, Row(task.task_id.hex(), task.task_attempt))
         for step in task.state_transitions:
             text = step.timestamp
-            # Ray's usual form, without the cost of a call.
-            ns = _SECONDS[text[:20]] + int(text[20:29]) if text[29:] == "Z" else _time(text)
-            column = TIME_COLUMNS.get(step.state)
+            # Ray's usual form is read without the cost of a call.
+            if len(text) == 30 and text[29] == "Z":
+                ns = _SECONDS[text[_WHOLE]] + int(text[_FRACTION])
+            else:
+                ns = min(parse_time(text), LAST_NS)
+            column = _COLUMN_OF[step.state]
             if column and ns >= (getattr(row, column) or 0):
                 setattr(row, column, ns)
         if task.node_id and (node := _HEX[task.node_id]) and node > (row.node_id or ""):
@@ -243,10 +248,6 @@ class Rows:
 def _split(profile: schema.Profile) -> Iterator[schema.Profile]:
     for at in range(0, len(profile.events), _SPANS_IN_A_LINE):
         yield msgspec.structs.replace(profile, events=profile.events[at : at + _SPANS_IN_A_LINE])
-
-
-def _time(text: str) -> int:
-    return min(parse_time(text), LAST_NS)
 
 
 def _second(start: str) -> int:

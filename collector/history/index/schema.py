@@ -1,5 +1,6 @@
 """Ray's pushed events, as far as replay reads them. Ids arrive as base64 and become bytes."""
 
+import enum
 from typing import Annotated, Any
 
 import msgspec
@@ -55,6 +56,34 @@ class Transition(Message, frozen=True):
     state: str = ""
 
 
+class TaskState(enum.StrEnum):
+    """An attempt is in the last of these that it reached, whatever the clocks of two nodes say."""
+
+    UNKNOWN = ""
+    PENDING_ARGS_AVAIL = "PENDING_ARGS_AVAIL"
+    PENDING_NODE_ASSIGNMENT = "PENDING_NODE_ASSIGNMENT"
+    PENDING_OBJ_STORE_MEM_AVAIL = "PENDING_OBJ_STORE_MEM_AVAIL"
+    PENDING_ARGS_FETCH = "PENDING_ARGS_FETCH"
+    SUBMITTED_TO_WORKER = "SUBMITTED_TO_WORKER"
+    PENDING_ACTOR_TASK_ARGS_FETCH = "PENDING_ACTOR_TASK_ARGS_FETCH"
+    PENDING_ACTOR_TASK_ORDERING_OR_CONCURRENCY = "PENDING_ACTOR_TASK_ORDERING_OR_CONCURRENCY"
+    GETTING_AND_PINNING_ARGS = "GETTING_AND_PINNING_ARGS"
+    RUNNING = "RUNNING"
+    RUNNING_IN_RAY_GET = "RUNNING_IN_RAY_GET"
+    RUNNING_IN_RAY_WAIT = "RUNNING_IN_RAY_WAIT"
+    FINISHED = "FINISHED"
+    FAILED = "FAILED"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "TaskState":
+        return cls.UNKNOWN
+
+
+class TaskTransition(Message, frozen=True):
+    timestamp: str
+    state: TaskState = TaskState.UNKNOWN
+
+
 class ErrorInfo(Message, frozen=True):
     error_message: str = ""
     error_type: str = "WORKER_DIED"
@@ -72,7 +101,7 @@ class LogInfo(Message, frozen=True, omit_defaults=True):
 class TaskLifecycle(Message, frozen=True):
     task_id: TaskId
     task_attempt: AttemptNumber = 0
-    state_transitions: tuple[Transition, ...] = ()
+    state_transitions: list[TaskTransition] = []  # a list decodes faster than a tuple
     ray_error_info: ErrorInfo | None = None
     node_id: bytes = b""
     worker_id: bytes = b""
@@ -92,13 +121,13 @@ class Profile(Message, frozen=True):
     component_type: str = ""
     component_id: bytes = b""
     node_ip_address: str = ""
-    events: tuple[Span, ...] = ()
+    events: list[Span] = []
 
 
 class TaskProfile(Message, frozen=True):
     task_id: TaskId
     attempt_number: AttemptNumber = 0
-    profile_events: Profile = Profile()
+    profile_events: Profile = msgspec.field(default_factory=Profile)
 
 
 class ActorDefinition(Message, frozen=True):
