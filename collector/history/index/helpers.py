@@ -63,6 +63,13 @@ def keep(user: object) -> None:
     _users.add(user)
 
 
+def start_early(user: object) -> None:
+    """For a user with work for all of them, so that they start while its objects are fetched."""
+    keep(user)
+    for _ in range(FOLDS_AT_ONCE):
+        _THREADS.submit(_fold, [])
+
+
 def release(user: object) -> None:
     if user in _users:
         _users.remove(user)

@@ -88,7 +88,8 @@ class Loader:
         ]
         if self._index.parts and not due:
             return
-        size, update = sum(entry.size for entry in due), Update(self._index, self._history)
+        size = sum(entry.size for entry in due)
+        update = Update(self._index, self._history, size)
         try:
             with Progress(f"reading {self._keys.name}") as progress:
                 self.progress = progress

@@ -16,7 +16,7 @@ from collector.history.index.merging import Source
 # weigh: about 40,000 plain tasks.
 SLICE_BYTES = 200 * 2**20
 # Smaller slices save memory, but each is a file that queries open. So a session's slices start at
-# a fifth of that weight, and grow once there are this many.
+# a quarter of that weight, and grow once there are this many.
 _FEW_SLICES = 48
 _TASK_WEIGHT = 5500
 # A task has from two to six rows, so both the rows and their bytes count.
@@ -104,7 +104,7 @@ async def merge(old: Parts | None, new: NewRows, report: Report) -> Parts:
 async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part, ...]:
     """Merges one range of task ids at a time, so that memory does not grow with the session."""
     weight = new.weight + sum(part.weight for part in parts)
-    least = max(weight / SLICE_BYTES, min(_FEW_SLICES, 5 * weight / SLICE_BYTES))
+    least = max(weight / SLICE_BYTES, min(_FEW_SLICES, 4 * weight / SLICE_BYTES))
     # An even number keeps both threads busy to the end.
     count = 2 * math.ceil(least / 2) if least > 1 else 1
     sample = await database.run(lambda c: _sample(c, parts)) if parts and count > 1 else []

@@ -14,7 +14,7 @@ from collector.history.unpacking import is_gzipped
 from collector.stores.base import Entry
 
 # The events that one helper gets at once. Larger batches make fewer runs, and need more memory.
-BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 12 * 2**20
 # For fewer, starting a helper would take longer than the work.
 SMALL_BYTES = 4 * 2**20
 # Each slice of a merge reads a little of every run, so they are merged before they are many.
@@ -34,7 +34,10 @@ class Update:
     The old index is not changed, so an update that fails or is cancelled leaves it whole.
     """
 
-    def __init__(self, index: Index, history: History) -> None:
+    def __init__(self, index: Index, history: History, size: int) -> None:
+        """`size` is that of all the objects to come."""
+        if size > BATCH_BYTES:
+            helpers.start_early(self)
         self._index = index
         self._history = history
         self._objects = dict(index.objects)
@@ -65,20 +68,18 @@ class Update:
         while self._folding:
             await self._collect()
         helpers.release(self)
-        # A session with no tasks gets an empty part, so that queries have a table to read.
-        if self._attempts.count or not self._parts:
-            await self._merge(report)
-        profiles, lives = self._index.spans, self._index.lives
-        if self._spans:
-            profiles = await asyncio.to_thread(spans.combined, [*profiles, *self._spans])
-        if self._lives or not lives:
-            lives = await asyncio.to_thread(_extended, lives, self._lives)
-        return Index(self._objects, self._parts, profiles, lives)
+        others = asyncio.create_task(asyncio.to_thread(self._spans_and_lives))
+        try:
+            # A session with no tasks gets an empty part, so that queries have a table to read.
+            if self._attempts.count or not self._parts:
+                await self._merge(report)
+            return Index(self._objects, self._parts, *await others)
+        finally:
+            _abandon(others)
 
     def cancel(self) -> None:
         for _, task in self._folding:
-            task.cancel()
-            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            _abandon(task)
         helpers.release(self)
 
     @property
@@ -102,6 +103,12 @@ class Update:
     async def _merge(self, report: parts.Report) -> None:
         self._parts = await parts.merge(self._parts, self._attempts, report)
         self._attempts = parts.NewRows()
+
+    def _spans_and_lives(self) -> tuple[tuple[Run, ...], cache.File]:
+        profiles, lives = self._index.spans, self._index.lives
+        if self._spans:
+            profiles = spans.combined([*profiles, *self._spans])
+        return profiles, lives if lives and not self._lives else _extended(lives, self._lives)
 
     async def _collect(self) -> None:
         result = await self._folding[0].result
@@ -130,6 +137,12 @@ async def add_events(history: History, content: bytes) -> None:
         for event in filter(None, events):
             history.add(event)
         await asyncio.sleep(0)
+
+
+def _abandon(task: asyncio.Task[object]) -> None:
+    """Cancels it. If it has failed, asyncio must not log that nobody asked why."""
+    task.cancel()
+    task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
 
 def _extended(old: cache.File | None, member: bytearray) -> cache.File:
