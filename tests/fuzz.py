@@ -16,6 +16,8 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.history import values
     from collector.history.index import cache, folding, parts
     from collector.history.index.decoding import Bookmark
+    from collector.history.index.runs import Run
+    from collector.history.index.tasks import Tasks
     from collector.history.metrics import assembly
     from collector.rayio import endpoints
     from collector.rayio.events import batch, routing
@@ -87,11 +89,16 @@ def exports(data):
 
 
 def replay(data):
-    new = parts.NewRows()
-    for run in folding.fold([(data, Bookmark())]).attempts:
-        new.add(cache.File.of(run))
-    if new.count:
-        asyncio.run(parts.merge(None, new, lambda share: None))
+    async def index(result):
+        new = parts.NewRows()
+        for content in result.attempts:
+            new.add(Run(cache.File.of(content)))
+        merged = await parts.merge(None, new, lambda share: None)
+        tasks = await Tasks.open(merged, [Run(cache.File.of(each)) for each in result.spans], [])
+        await tasks.spans(await tasks.select("true"))
+
+    if (result := folding.fold([(data, Bookmark())])).attempts:
+        asyncio.run(index(result))
 
 
 def seeds():
@@ -111,7 +118,7 @@ def seeds():
         names: [b"1m30.5s", b"2026-12-25T05:53:32.509125893Z", b"cluster-metadata/rayjob/a_b_c/s"],
         metrics: [b"# HELP" + family[:1500] for family in families[1::8]],
         exports: [line for path in files for line in path.read_bytes().splitlines()[:3]],
-        replay: [*events, b"[%b]" % events[0]],
+        replay: [*events, b"\n".join(events), b"[%b]" % events[0]],
     }
 
 

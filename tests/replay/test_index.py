@@ -164,6 +164,20 @@ async def test_a_cancelled_fold_leaves_no_helper(stored, started):
     assert await have_ended(started) == [0, 0]
 
 
+def test_ctrl_c_in_a_terminal_does_not_reach_a_helper():
+    program = """if True:
+        import os, signal
+        from collector.history.index import helpers
+        signal.signal(signal.SIGINT, lambda *_: None)
+        helper = helpers._Helper()
+        os.killpg(0, signal.SIGINT)
+        helper.fold([])
+        print(helper.end())"""
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, capture_output=True, start_new_session=True)
+    assert (done.stdout, done.stderr) == (b"0\n", b"")
+
+
 async def test_a_session_opens_where_no_helper_can_start(stored, started, monkeypatch):
     monkeypatch.setattr("sys.executable", "/nowhere/python")
     stored.events(finished(1, "a"))

@@ -36,7 +36,8 @@ def test_any_range_and_any_search_finds_its_lines(monkeypatch, seed):
 
 def test_damage_is_noticed():
     whole = runs.packed([line("ab" * 4, "some text")])
-    for content in (b"", whole[:9], whole[:-1], whole + b"x", whole[:-9] + bytes(9)):
+    flipped = [whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in (3, 20, -9)]
+    for content in (b"", whole[:9], whole[:-1], whole + b"x", *flipped):
         with pytest.raises(runs.Damaged):
             list(runs.Run(cache.File.of(content)).between("", "g"))
     run = runs.Run(cache.File.of(whole))

@@ -65,7 +65,7 @@ def fold(sources: Sequence[Source]) -> Result:
 def serve() -> NoReturn:
     """Folds what arrives on the socket that is its standard input, until that is closed."""
     gc.set_threshold(50_000)
-    quietly = contextlib.suppress(EOFError, pickle.UnpicklingError, OSError, KeyboardInterrupt)
+    quietly = contextlib.suppress(EOFError, pickle.UnpicklingError, OSError)
     with quietly, socket.socket(fileno=0) as parent, parent.makefile("rwb") as stream:
         while True:
             pickle.dump(fold(pickle.load(stream)), stream)

@@ -32,6 +32,7 @@ class _Helper:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                process_group=0,  # Ctrl-C is for us alone. It ends when we close the socket.
             )
             self._stream = ours.makefile("rwb")
 

@@ -61,7 +61,7 @@ def packed(lines: list[bytes]) -> bytes:
         table.sizes.append(len(text))
         table.ends.append(end := end + len(blocks[-1]))
         first = after
-    head = msgspec.msgpack.encode(table)
+    head = isal_zlib.compress(msgspec.msgpack.encode(table), 1)  # for its checksum
     return b"".join([len(head).to_bytes(_SIZE_BYTES), head, *blocks])
 
 
@@ -72,10 +72,7 @@ class Run:
         self.file = file
         with open(file.path, "rb") as reader:
             size, whole = int.from_bytes(reader.read(_SIZE_BYTES)), os.path.getsize(file.path)
-            try:
-                table = _TABLE.decode(reader.read(min(size, whole)))
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                raise Damaged(f"{file.path} is damaged") from None
+            table = _TABLE.decode(self._inflated(reader.read(min(size, whole))))
         self.ids = table.ids
         self.lines = array("I", table.lines)
         self.sizes = array("I", table.sizes)
@@ -116,7 +113,7 @@ class Run:
             raise Damaged(f"{self.file.path} is cut short")
         return data
 
-    def _inflated(self, body: memoryview) -> bytes:
+    def _inflated(self, body: bytes | memoryview) -> bytes:
         try:
             return isal_zlib.decompress(body, bufsize=_BLOCK_BYTES)
         except isal_zlib.error:  # type: ignore[misc]  # its stub has the wrong type
