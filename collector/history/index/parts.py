@@ -27,7 +27,7 @@ _WEIGHT_OF_BYTE = 2
 _WEIGHT_OF_TEXT = 15
 _USUAL_ROW_BYTES = 800
 _SAMPLE_ROWS = 20_000
-_BLOCKS_BETWEEN_PAUSES = 200
+_BLOCKS_BETWEEN_PAUSES = 50
 
 # Is told each share of a merge, from 0 to 1, as that is done.
 Report = Callable[[float], None]

@@ -15,7 +15,7 @@ Key = tuple[str, int]
 Batch = list[tuple[Key, list[Span]]]
 
 # So much is read before other requests get their turn.
-_BYTES_AT_A_TIME = 2**19
+_BYTES_AT_A_TIME = 2**16
 _LINE = msgspec.json.Decoder(rows.Spans)
 
 

@@ -42,8 +42,10 @@ _INFERRED = {
     "error_type": "if(coalesce(worker.ns, job.ns) IS NULL, NULL, 'WORKER_DIED')",
     "error_message": "coalesce(worker.message, job.message)",
 }
+# An attempt has both `end_source` and `ended_ns`, or neither. The first is quicker to read, and
+# the second lets DuckDB skip row groups.
 _ATTEMPTS = """
-    SELECT {ended} FROM ({rows}) WHERE is_listed AND ended_ns IS NOT NULL
+    SELECT {ended} FROM ({rows}) WHERE is_listed AND end_source IS NOT NULL
     UNION ALL
     SELECT {inferred} FROM ({rows})
     LEFT JOIN {ends} worker ON worker.kind = 'worker' AND worker.id = worker_id
