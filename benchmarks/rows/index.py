@@ -84,10 +84,11 @@ def restart(rig: Rig) -> Figures:
 
 
 def five_million(rig: Rig) -> Figures:
-    """the first task list on 5 million tasks, then a filter, the summaries and the timeline"""
+    """the first task list on 5 million tasks, then other lists, summaries and the timeline"""
     tasks = rig.capped(5_000_000)
     questions = {
         "failed tasks": (_TASKS + _FILTER.format("state", "FAILED"), -(-tasks // sessions.FAILING)),
+        "the last page": (f"{_TASKS}offset={max(0, tasks - 10_000)}", tasks),
         "summary": (f"api/v0/tasks/summarize?{_OF_JOB}", tasks),
         "lineage": (f"api/v0/tasks/summarize?{_OF_JOB}&summary_by=lineage", tasks),
     }

@@ -40,6 +40,20 @@ async def in_order(
         await asyncio.gather(*(task for task, _ in ahead), return_exceptions=True)
 
 
+async def one_ahead(results: AsyncGenerator[Result, None]) -> AsyncGenerator[Result, None]:
+    """Yields each result, none of which is None, while the next is made. Close it to stop early."""
+    coming = asyncio.ensure_future(anext(results, None))
+    try:
+        while (result := await coming) is not None:
+            coming = asyncio.ensure_future(anext(results, None))
+            await asyncio.sleep(0)  # so that it starts, even if the caller never waits
+            yield result
+    finally:
+        # Closing `results` is left to asyncio. At shutdown, it would be closed twice at once.
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)
+
+
 async def gathered(
     items: Iterable[Item], work: Callable[[Item], Coroutine[Any, Any, Result]]
 ) -> list[Result]:

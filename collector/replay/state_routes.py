@@ -39,10 +39,10 @@ async def task_list(request: web.Request, session: Session) -> web.StreamRespons
     chosen = tasks.selection(_filters(request), exclude_driver)
     index = (await session.history()).tasks
     # Ray filters tasks at the source, and counts only those that pass.
-    total = await tasks.count(index, chosen)
+    total = await index.count(*chosen)
     # Without events, the list may have been polled as an additional endpoint.
     stored = None if total else await session.answer(own_uri(request))
-    if stored and not await tasks.count(index, tasks.selection([])):
+    if stored and not await index.count(*tasks.selection([])):
         return plain(stored)
     wanted = range(min(wanted.start, total), min(wanted.stop, total))
     rows = tasks.rows(index, chosen, wanted, detail, await session.stopped_ns())

@@ -253,20 +253,23 @@ async def test_equal_demands_are_equal_texts(stored):
     assert [each.required_resources for each in attempts] == expected
 
 
+@pytest.mark.parametrize("at_once", [2, 16])
 async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
-    stored, monkeypatch, always_stale
+    stored, monkeypatch, always_stale, at_once
 ):
+    monkeypatch.setattr("collector.history.index.tasks._SLICES_AT_ONCE", at_once)
+    monkeypatch.setattr("collector.history.index.tasks.PAGE_ROWS", 4)
     monkeypatch.setattr(parts, "SLICE_BYTES", 8000)
     monkeypatch.setattr(runs, "_BLOCK_BYTES", 500)
     stored.events([e for n in range(2, 90) for e in finished(n, "late" if n > 80 else f"t{n % 3}")])
     session = opened(stored)
     await session.history()
-    stored.events([*finished(1, "t1"), *finished(90, "late")])
+    stored.events([*finished(1, "t1"), *finished(40, "z"), *finished(90, "late")])
     tasks = (await session.history()).tasks
     assert len(tasks.paths) > 8
     for where in ("true", "name = 't1'", "name = 'late'"):
         expected = await tasks.select(where)
-        for skip, limit in ((0, 5), (7, 20), (25, 3), (85, 10)):
+        for skip, limit in ((0, 5), (7, 20), (25, 3), (85, 10), (3, 0), (200, 1), (9, 99)):
             pages = tasks.pages(where, {}, skip=skip, limit=limit)
             assert [each async for page in pages for each in page] == expected[skip:][:limit]
 

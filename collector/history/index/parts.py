@@ -61,6 +61,11 @@ class Parts:
         return Parts(slices or self.slices[:1], self.recent)
 
 
+def id_range(low: str, high: str) -> str:
+    """The condition in SQL for the rows that a `Part` with these borders holds."""
+    return f"task_id >= {literal(low)} AND task_id < {literal(high)}"
+
+
 class NewRows:
     """Runs of attempts that are in no part yet."""
 
@@ -118,8 +123,7 @@ async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part
         lines = spare.pop() if spare else cache.File.of(b"")
         sources = [await new.unpack(lines, low, high)]
         if some := [part.attempts for part in parts if part.low < high and low < part.high]:
-            where = f"task_id >= {literal(low)} AND task_id < {literal(high)}"
-            sources.append(Source(f"{parquet(some)} WHERE {where}"))
+            sources.append(Source(f"{parquet(some)} WHERE {id_range(low, high)}"))
         attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
         spare.append(lines)
         report(1 / len(ranges))

@@ -1,9 +1,8 @@
 """A run is a file of JSON lines, sorted by task id, of which any range is quick to read.
 
 Each line starts with `{"id":"` and its task id, of 8 digits or more, and has no other key `id`.
-The file has the size of a table, the table, and then the lines in small blocks. A block has a mark
-for each line, which is the start of its id, and then the compressed lines. A search unpacks only
-blocks with the right marks.
+The file has the size of a table, the table, a mark for each line, and then the lines in small
+compressed blocks. A mark is the start of an id, so a search reads only blocks with the right marks.
 """
 
 import bisect
@@ -11,6 +10,7 @@ import itertools
 import os
 import sys
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,7 @@ class _Table(msgspec.Struct, gc=False):
     ids: list[str]  # of its first line
     lines: list[int]
     sizes: list[int]  # of its lines
-    ends: list[int]  # in the file, counted from the end of the table
+    ends: list[int]  # in the file, counted from the end of the marks
 
 
 class Damaged(OSError):
@@ -53,16 +53,16 @@ def packed(lines: list[bytes]) -> bytes:
     offsets = [0, *itertools.accumulate(map(len, lines))]
     while first < len(lines):
         after = max(first + 1, bisect.bisect(offsets, offsets[first] + _BLOCK_BYTES) - 1)
-        some = lines[first:after]
-        text = b"".join(some)
-        blocks.append(b"".join([line[_MARK] for line in some]) + isal_zlib.compress(text, 1))
-        table.ids.append(_id_of(some[0]).decode())
-        table.lines.append(len(some))
+        text = b"".join(lines[first:after])
+        blocks.append(isal_zlib.compress(text, 1))
+        table.ids.append(_id_of(lines[first]).decode())
+        table.lines.append(after - first)
         table.sizes.append(len(text))
         table.ends.append(end := end + len(blocks[-1]))
         first = after
     head = isal_zlib.compress(msgspec.msgpack.encode(table), 1)  # for its checksum
-    return b"".join([len(head).to_bytes(_SIZE_BYTES), head, *blocks])
+    marks = b"".join([line[_MARK] for line in lines])
+    return b"".join([len(head).to_bytes(_SIZE_BYTES), head, marks, *blocks])
 
 
 class Run:
@@ -76,32 +76,42 @@ class Run:
         self.ids = table.ids
         self.lines = array("I", table.lines)
         self.sizes = array("I", table.sizes)
-        self._offsets = array("Q", [_SIZE_BYTES + size + end for end in (0, *table.ends)])
+        self._marks_offset = _SIZE_BYTES + size
+        start = self._marks_offset + _MARK_BYTES * sum(table.lines)
+        self._offsets = array("Q", [start + end for end in (0, *table.ends)])
         if self._offsets[-1] != whole:
             raise Damaged(f"{file.path} is cut short")
 
     def between(self, low: str, high: str) -> Iterator[bytes]:
         """The lines from the id `low` to just before `high`, a few at a time."""
-        for _, body, is_outer in self._blocks(low, high):
-            text = self._inflated(body)
-            yield text[_place(text, low) : _place(text, high)] if is_outer else text
-
-    def find(self, search: "Search") -> Iterator[bytes]:
-        for marks, body, _ in self._blocks(search.low, search.high):
-            if marked := list(filter(search.starts.__contains__, marks)):
-                yield from search.pick(self._inflated(body), marked)
-
-    def _blocks(self, low: str, high: str) -> Iterator[tuple[memoryview, memoryview, bool]]:
-        """The marks and body of each block in the range, and whether it may reach beyond that."""
-        first = max(0, bisect.bisect_left(self.ids, low) - 1)
-        after = bisect.bisect_left(self.ids, high)
+        first, after = self._blocks(low, high)
         for group in range(first, after, _BLOCKS_AT_ONCE):
             offsets = self._offsets[group : min(after, group + _BLOCKS_AT_ONCE) + 1]
             data = memoryview(self._read(offsets[0], offsets[-1]))
             for number, (start, end) in enumerate(itertools.pairwise(offsets), group):
-                block, data = data[: end - start], data[end - start :]
-                cut = _MARK_BYTES * self.lines[number]
-                yield block[:cut].cast("Q"), block[cut:], number in (first, after - 1)
+                text = self._inflated(data[start - offsets[0] : end - offsets[0]])
+                is_outer = number in (first, after - 1)
+                yield text[_place(text, low) : _place(text, high)] if is_outer else text
+
+    def find(self, search: "Search") -> Iterator[bytes]:
+        for number, marked in self._marked(search).items():
+            body = self._read(self._offsets[number], self._offsets[number + 1])
+            yield from search.pick(self._inflated(body), marked)
+
+    def _marked(self, search: "Search") -> dict[int, list[int]]:
+        """The blocks that have any of the search's marks, each with those marks."""
+        first, after = self._blocks(search.low, search.high)
+        borders = [0, *itertools.accumulate(self.lines[first:after])]
+        start = self._marks_offset + _MARK_BYTES * sum(self.lines[:first])
+        marks = array("Q", self._read(start, start + _MARK_BYTES * borders[-1]))
+        marked = defaultdict(list)
+        for place in itertools.compress(itertools.count(), map(search.starts.get, marks)):
+            marked[first + bisect.bisect(borders, place) - 1].append(marks[place])
+        return marked
+
+    def _blocks(self, low: str, high: str) -> tuple[int, int]:
+        """The first block that may have lines of the range, and the one after the last."""
+        return max(0, bisect.bisect_left(self.ids, low) - 1), bisect.bisect_left(self.ids, high)
 
     def _read(self, start: int, end: int) -> bytes:
         descriptor = os.open(self.file.path, os.O_RDONLY)

@@ -14,7 +14,7 @@ from collector.history.index.parts import Part, Parts
 from collector.history.index.runs import Run
 
 # Raise this with any change to what the files hold.
-_FORMAT = 5
+_FORMAT = 6
 _CONTENTS = "contents"
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
@@ -14,7 +13,7 @@ from collector.history import fetching
 from collector.history.index import cache, database
 from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
-from collector.history.index.parts import Parts
+from collector.history.index.parts import Parts, id_range
 from collector.history.index.runs import Run
 from collector.history.index.spans import Batch, Key
 from collector.history.index.spans import read as read_spans
@@ -24,6 +23,8 @@ ORDER = "task_id, attempt_number DESC"
 MAX_SPANS = 10_000
 PAGE_ROWS = 2500
 _ROW_BYTES = 2048
+_SLICES_AT_ONCE = 16
+_NO_LIMIT = 2**40
 _WITH = re.compile(r"(?:\s|--.*\n)*WITH(?:\s+RECURSIVE)?\b", re.IGNORECASE)
 
 _DEFAULTS = {
@@ -57,7 +58,8 @@ _ATTEMPTS = """
 _PAGES = f"""
     SELECT min(task_id), max(task_id), arg_min(attempt_number, place), count(*) FROM (
         SELECT *, sum(1 + text_bytes // {_ROW_BYTES}) OVER earlier - 1 AS place FROM (
-            SELECT task_id, attempt_number, text_bytes FROM attempts WHERE {{where}} {{cut}})
+            SELECT task_id, attempt_number, text_bytes FROM attempts WHERE {{where}}
+            ORDER BY {ORDER} LIMIT {{limit:d}} OFFSET {{skip:d}})
         WINDOW earlier AS (ORDER BY {ORDER} ROWS UNBOUNDED PRECEDING))
     GROUP BY place // {{rows}} ORDER BY min(place)"""
 
@@ -96,7 +98,8 @@ class Tasks:
         """The SELECT behind `attempts`, which works in any connection."""
         rows = f"FROM {parquet(part.attempts for part in self._parts.slices)}"
         if self._parts.recent:
-            recent = parquet([self._parts.recent.attempts])
+            ids = id_range(self._parts.slices[0].low, self._parts.slices[-1].high)
+            recent = f"(FROM {parquet([self._parts.recent.attempts])} WHERE {ids})"
             rows += f" older ANTI JOIN {recent} newer USING (task_id, attempt_number)"
             rows += f" UNION ALL FROM {recent}"
         return _ATTEMPTS.format(
@@ -126,46 +129,55 @@ class Tasks:
 
     async def find(self, task_id: str, attempt_number: int) -> Attempt | None:
         task_id = task_id.lower()
-        found = await self._within(task_id, task_id).select("task_id = $id", {"id": task_id})
+        near = self._with(self._parts.within(task_id, task_id))
+        found = await near.select("task_id = $id", {"id": task_id})
         return next((each for each in found if each.attempt_number == attempt_number), None)
 
-    async def pages(
-        self, where: str, parameters: Parameters, *, skip: int = 0, limit: int | None = None
+    async def count(self, where: str, parameters: Parameters) -> int:
+        # For count(*), DuckDB would read the first column, which is the long task id.
+        sql = f"SELECT count(attempt_number) FROM attempts WHERE {where}"
+        return int((await self.query(sql, parameters))[0][0])
+
+    def pages(
+        self, where: str, parameters: Parameters, *, skip: int = 0, limit: int = _NO_LIMIT
     ) -> AsyncGenerator[list[Attempt], None]:
         """Any number of attempts, a few at a time: by task id, and the latest attempt first."""
 
-        async def page(bounds: Row) -> list[Attempt]:
-            first, last, number, count = bounds
-            return await self._within(first, last).select(
-                f"""({where}) AND task_id BETWEEN $first AND $last
-                AND (task_id != $first OR attempt_number <= $number)""",
-                {**parameters, "first": first, "last": last, "number": number},
-                limit=count,
-            )
+        async def read() -> AsyncGenerator[list[Attempt], None]:
+            bounds = self._page_bounds(where, parameters, skip, limit)
+            async for first, last, number, count in fetching.one_ahead(bounds):
+                yield await self._with(self._parts.within(first, last)).select(
+                    f"""({where}) AND task_id BETWEEN $first AND $last
+                    AND (task_id != $first OR attempt_number <= $number)""",
+                    {**parameters, "first": first, "last": last, "number": number},
+                    limit=count,
+                )
 
         # DuckDB reads the next page while the caller works on this one.
-        bounds = await self._page_bounds(where, parameters, skip, limit)
-        async with contextlib.aclosing(fetching.in_order(bounds, page, at_once=2)) as pages:
-            async for attempts in pages:
-                yield attempts
+        return fetching.one_ahead(read())
 
     async def _page_bounds(
-        self, where: str, parameters: Parameters, skip: int, limit: int | None
-    ) -> list[Row]:
-        """Only keys are sorted. The wide rows of a page then come from a short range of ids."""
-        cut = f"ORDER BY {ORDER} LIMIT {'ALL' if limit is None else int(limit)} OFFSET {skip:d}"
-        where = f"({where}) AND task_id < $high"
-        sql = _PAGES.format(where=where, cut=cut, rows=PAGE_ROWS)
-        # A list seldom reaches past the first few slices, so the others are read only if it does.
-        slices = self._parts.slices
-        count = len(slices) if limit is None else 1
-        while True:
-            some = Tasks(Parts(slices[:count], self._parts.recent), (), self._ends)
-            bounds = await some.query(sql, {**parameters, "high": slices[:count][-1].high})
-            found = sum(row[-1] for row in bounds)
-            if limit is None or found == limit or count >= len(slices):
-                return bounds
-            count = math.ceil(count * (1.25 * (skip + limit) / (skip + found) if found else 8))
+        self, where: str, parameters: Parameters, skip: int, limit: int
+    ) -> AsyncGenerator[Row, None]:
+        """Only keys are sorted. The wide rows of a page then come from a short range of ids.
+
+        It takes a few slices at a time, so a list starts at once and reads little past its end.
+        """
+        slices, done, step, passed = self._parts.slices, 0, 1, 0
+        while limit and done < len(slices):
+            some = self._with(Parts(slices[done : done + step], self._parts.recent))
+            if skip and (found := await some.count(where, parameters)) <= skip:
+                passed, skip = passed + found, skip - found
+            else:
+                sql = _PAGES.format(where=where, skip=skip, limit=limit, rows=PAGE_ROWS)
+                passed, skip = passed + skip, 0
+                for bounds in await some.query(sql, parameters):
+                    passed, limit = passed + bounds[-1], limit - bounds[-1]
+                    yield bounds
+            done += step
+            # Ids are random, so the slices so far tell how many more the list will take.
+            needed = 1 + done * (skip + limit) // passed if passed else len(slices)
+            step = min(needed, _SLICES_AT_ONCE)
 
     async def spans(self, attempts: Sequence[Attempt]) -> dict[Key, list[Span]]:
         """Up to `MAX_SPANS` for each attempt that has any, in the order in which they ended."""
@@ -180,8 +192,8 @@ class Tasks:
         """Each span of the attempts once, a few at a time. An attempt may come several times."""
         return read_spans(self._spans, {attempt.key for attempt in attempts})
 
-    def _within(self, first: str, last: str) -> "Tasks":
-        return Tasks(self._parts.within(first, last), self._spans, self._ends)
+    def _with(self, parts: Parts) -> "Tasks":
+        return Tasks(parts, self._spans, self._ends)
 
 
 def _columns(computed: dict[str, str]) -> str:

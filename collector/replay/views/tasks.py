@@ -96,12 +96,6 @@ def selection(filters: Sequence[Filter], exclude_driver: bool = True) -> Selecti
     return Selection(" AND ".join(terms), parameters)
 
 
-async def count(tasks: Tasks, chosen: Selection) -> int:
-    # For count(*), DuckDB would read the first column, which is the long task id.
-    sql = f"SELECT count(attempt_number) FROM attempts WHERE {chosen.where}"
-    return int((await tasks.query(sql, chosen.parameters))[0][0])
-
-
 async def rows(
     tasks: Tasks, chosen: Selection, wanted: range, detail: bool, stopped_ns: int | None
 ) -> AsyncIterator[list[Brief]]:
