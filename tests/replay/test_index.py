@@ -274,6 +274,21 @@ async def test_a_list_finds_its_rows_in_whichever_slices_they_are(
             assert [each async for page in pages for each in page] == expected[skip:][:limit]
 
 
+async def test_tasks_with_no_end_are_listed_among_slices_of_ended_ones(
+    stored, monkeypatch, always_stale
+):
+    monkeypatch.setattr(parts, "SLICE_BYTES", 40_000)
+    monkeypatch.setattr(runs, "_BLOCK_BYTES", 500)
+    stored.events([e for n in range(1, 90) if n not in (30, 50, 80) for e in finished(n, "done")])
+    stored.events([e for n in (30, 50) for e in made.task(n, ("RUNNING", 1), name=f"t{n}")])
+    await opened(stored).history()
+    stored.events([*finished(30, "t30"), *made.task(80, ("RUNNING", 1), name="t80")])
+    tasks = (await opened(stored).history()).tasks
+    assert len(tasks.paths) > 8
+    assert [each.name for each in await tasks.select("state = 'RUNNING'")] == ["t50", "t80"]
+    assert await tasks.count("true", {}) == 89
+
+
 async def test_long_texts_that_lie_close_together_fit_in_memory(stored, always_stale, usual_memory):
     def env(number):
         return f"{number:05}" * 12_000

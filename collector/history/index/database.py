@@ -51,6 +51,7 @@ def connect(memory_mb: int = _MEMORY_MB, threads: int = _THREADS) -> Connection:
             "temp_directory": cache.spill_folder(),
         }
     )
+    # `parquet_metadata_cache` stays off: it keeps deleted files, and grows far past `memory_limit`.
     connection.execute("SET enable_progress_bar = false")
     return connection
 

@@ -41,6 +41,7 @@ class Part:
     weight: int  # of the rows behind it, since the file's size says little about memory
     low: str = ""
     high: str = runs.AFTER_EVERY_ID
+    all_ended: bool = False  # if so, the search for attempts with no end need not open it
 
 
 @dataclass(frozen=True)
@@ -124,14 +125,25 @@ async def _sliced(parts: list[Part], new: NewRows, report: Report) -> tuple[Part
         sources = [await new.unpack(lines, low, high)]
         if some := [part.attempts for part in parts if part.low < high and low < part.high]:
             sources.append(Source(f"{parquet(some)} WHERE {id_range(low, high)}"))
-        attempts = await database.run(lambda c: merging.merge(c, sources), fold=True)
+
+        def write(connection: Connection) -> Part:
+            attempts = merging.merge(connection, sources)
+            all_ended = _all_ended(connection, attempts)
+            return Part(attempts, weight // len(ranges), low, high, all_ended)
+
+        part = await database.run(write, fold=True)
         spare.append(lines)
         report(1 / len(ranges))
-        return Part(attempts, weight // len(ranges), low, high)
+        return part
 
     # One waits, so that no thread does. More would keep the folds of other sessions waiting.
     slices = fetching.in_order(ranges, merged, at_once=database.FOLDS_AT_ONCE + 1)
     return tuple([part async for part in slices])
+
+
+def _all_ended(connection: Connection, attempts: cache.File) -> bool:
+    sql = f"SELECT 1 FROM {parquet([attempts])} WHERE is_listed AND ended_ns IS NULL LIMIT 1"
+    return not connection.execute(sql).fetchall()
 
 
 def _sample(connection: Connection, parts: list[Part]) -> list[tuple[str, float]]:

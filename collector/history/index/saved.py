@@ -14,7 +14,7 @@ from collector.history.index.parts import Part, Parts
 from collector.history.index.runs import Run
 
 # Raise this with any change to what the files hold.
-_FORMAT = 6
+_FORMAT = 7
 _CONTENTS = "contents"
 
 
@@ -50,7 +50,7 @@ class Index:
 
 class _Contents(msgspec.Struct):
     objects: dict[str, Folded]
-    parts: list[tuple[str, int, str, str]]
+    parts: list[tuple[str, int, str, str, bool]]
     has_recent: bool
     spans: list[str]
     lives: str
@@ -62,7 +62,7 @@ def folder_of(location: str, prefix: str) -> cache.Folder:
 
 def save(folder: cache.Folder, index: Index) -> None:
     assert index.parts and index.lives
-    parts = [(part.attempts.name, part.weight, part.low, part.high) for part in index.parts]
+    parts = [(p.attempts.name, p.weight, p.low, p.high, p.all_ended) for p in index.parts]
     spans = [run.file.name for run in index.spans]
     contents = _Contents(index.objects, parts, bool(index.parts.recent), spans, index.lives.name)
     files, kept = {file.name: file for file in index.files}, set(folder.names())

@@ -13,7 +13,7 @@ from collector.history import fetching
 from collector.history.index import cache, database
 from collector.history.index.attempt import Attempt, End, Span
 from collector.history.index.database import Connection, Parameters, Row, parquet
-from collector.history.index.parts import Parts, id_range
+from collector.history.index.parts import Part, Parts, id_range
 from collector.history.index.runs import Run
 from collector.history.index.spans import Batch, Key
 from collector.history.index.spans import read as read_spans
@@ -48,7 +48,7 @@ _INFERRED = {
 _ATTEMPTS = """
     SELECT {ended} FROM ({rows}) WHERE is_listed AND end_source IS NOT NULL
     UNION ALL
-    SELECT {inferred} FROM ({rows})
+    SELECT {inferred} FROM ({open_rows})
     LEFT JOIN {ends} worker ON worker.kind = 'worker' AND worker.id = worker_id
     LEFT JOIN {ends} actor ON actor.kind = 'detached' AND actor.id = actor_id
     LEFT JOIN {ends} job ON job.kind = 'job'
@@ -96,18 +96,24 @@ class Tasks:
     @functools.cached_property
     def relation(self) -> str:
         """The SELECT behind `attempts`, which works in any connection."""
-        rows = f"FROM {parquet(part.attempts for part in self._parts.slices)}"
+        slices = self._parts.slices
+        return _ATTEMPTS.format(
+            ended=_columns(_DEFAULTS),
+            inferred=_columns(_DEFAULTS | _INFERRED),
+            rows=self._rows(slices),
+            open_rows=self._rows([part for part in slices if not part.all_ended] or slices[:1]),
+            ends=parquet([self._ends]),
+        )
+
+    def _rows(self, slices: Sequence[Part]) -> str:
+        """The rows of these slices, with the recent ones in place of those that they replace."""
+        rows = f"FROM {parquet(part.attempts for part in slices)}"
         if self._parts.recent:
             ids = id_range(self._parts.slices[0].low, self._parts.slices[-1].high)
             recent = f"(FROM {parquet([self._parts.recent.attempts])} WHERE {ids})"
             rows += f" older ANTI JOIN {recent} newer USING (task_id, attempt_number)"
             rows += f" UNION ALL FROM {recent}"
-        return _ATTEMPTS.format(
-            ended=_columns(_DEFAULTS),
-            inferred=_columns(_DEFAULTS | _INFERRED),
-            rows=rows,
-            ends=parquet([self._ends]),
-        )
+        return rows
 
     async def query(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         # This is quicker to plan than a view.
