@@ -14,7 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from collector.common.text import byte_size
-from demo.processes import STOP_SIGNALS, Children, Failed, free_ports
+from demo.ports import DEMO_PORTS, free_ports
+from demo.processes import STOP_SIGNALS, Children, Failed
 
 BIN = Path(sys.executable).parent
 STORE = Path("ray-history")
@@ -28,7 +29,8 @@ class Demo:
         self._root = root
         self._children = children
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._gcs, self._web, self._events, *self._other_ports = free_ports(5)
+        self._ports = free_ports(DEMO_PORTS)
+        self._gcs, self._web, self._events = (next(self._ports) for _ in range(3))
         self._token = secrets.token_hex(16)
         # The caller's Ray and store variables are left out, so that the demo cannot reach a
         # real cluster or bucket.
@@ -102,8 +104,8 @@ class Demo:
             "node-ip-address": "127.0.0.1",
             "port": self._gcs,
             "dashboard-port": self._web,
-            "ray-client-server-port": self._other_ports[0],
-            "dashboard-agent-listen-port": self._other_ports[1],
+            "ray-client-server-port": next(self._ports),
+            "dashboard-agent-listen-port": next(self._ports),
             "temp-dir": self._root,
             "num-cpus": 4,
             "object-store-memory": 200_000_000,

@@ -10,17 +10,21 @@ import time
 import psutil
 import pytest
 
+from demo.ports import TEST_PORTS, free_ports
+
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
     "MINIO_UPDATE": "off",
 }
 
+# In parallel runs, each worker has its own share of the ports.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = free_ports(TEST_PORTS[_WORKER :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))])
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return next(_PORTS)
 
 
 def is_listening(port):

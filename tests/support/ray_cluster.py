@@ -110,4 +110,11 @@ def ray_node(root, env=None, *, head=None, token=None, options=()):
             return node.alive_nodes() >= expected
 
         wait_until(is_up, "Ray to start", timeout=180)
-        yield node
+        try:
+            yield node
+        except Exception as error:
+            # Ray stops when one of its processes dies. Only this log says which, and it is
+            # removed with the folder.
+            if process.poll():
+                error.add_note(f"Ray exited with {process.returncode}:\n{log.read_text()[-4000:]}")
+            raise
