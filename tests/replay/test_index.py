@@ -8,6 +8,7 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -105,6 +106,11 @@ async def test_slices_and_later_events_give_what_one_fold_gives(
 @pytest.fixture
 def started(monkeypatch):
     """Makes helpers fold every object, and lists their processes."""
+    # An earlier test's helper may still be starting, and would be used in place of a new one.
+    # Once all the threads meet here, it has ended.
+    meeting = threading.Barrier(database.FOLDS_AT_ONCE, timeout=30)
+    list(helpers._THREADS.map(lambda _: meeting.wait(), range(meeting.parties)))
+    assert not helpers._idle
     processes, start = [], subprocess.Popen
 
     def watched(*args, **options):
@@ -158,7 +164,7 @@ async def test_a_cancelled_fold_leaves_no_helper(stored, started):
     loader = Loader(WatchedStore(stored.root), stored.keys, Problems(), asyncio.Semaphore())
     entries = [e async for e in loader._store.objects(stored.keys.prefix) if "events" in e.key]
     loading = asyncio.create_task(loader.load(entries))
-    while len(started) < 2:
+    while len(started) < 2 and not loading.done():
         await asyncio.sleep(0)
     assert loading.cancel()
     assert await have_ended(started) == [0, 0]
